@@ -1,0 +1,65 @@
+MODULE  := github.com/credkeeper/credkeeper
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LDFLAGS  = -s -w -X $(MODULE)/app.version=$(VERSION)
+MODULES := . test
+
+# More flags for `go test` in test-e2e, such as -run=RootCA -v.
+E2E_FLAGS ?=
+# End-to-end tests mostly wait, so more of them run at once than there are cores.
+E2E_PARALLEL ?= 4
+
+# One setting for every target, so that all share a build cache.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
+# Fetching comes first, so that its messages show and no time-out covers a cold build.
+fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; done
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help build install test test-unit test-e2e demo generate
+.PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/credkeeper
+	go build -ldflags "$(LDFLAGS)" -o bin/credkeeper ./cmd/credkeeper
+
+install: ## Install credkeeper into GOBIN
+	go install -ldflags "$(LDFLAGS)" ./cmd/credkeeper
+
+demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits afterwards)
+	$(call fetch,etcd kube-apiserver prometheus $(if $(filter 1,$(DEMO_ONCE)),,kubectl))
+	go -C test build -o ../bin/demo ./demo
+	@CREDKEEPER_BINARY=bin/credkeeper exec bin/demo
+
+test: test-unit test-e2e ## Run all tests
+
+test-unit: ## Run the unit tests with the race detector
+	CGO_ENABLED=1 go test -race ./...
+
+test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)
+	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)
+	CREDKEEPER_BINARY="$(CURDIR)/bin/credkeeper" \
+		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m ./harness ./e2e $(E2E_FLAGS)
+
+generate: ## Rewrite the generated files
+	go run ./hack/flagdoc > docs/flags.md
+
+verify: verify-format verify-tidy verify-vet verify-lint verify-generated ## Check format, modules, lint and generated files
+
+verify-format:
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
+
+verify-tidy:
+	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
+
+verify-vet:
+	for module in $(MODULES); do go -C $$module vet ./... || exit; done
+
+verify-lint:
+	lint=$$(hack/program.sh golangci-lint) && for module in $(MODULES); do (cd $$module && "$$lint" run ./...) || exit; done
+
+verify-generated:
+	@go run ./hack/flagdoc | diff -u docs/flags.md - || { echo "docs/flags.md is stale: run make generate"; exit 1; }
