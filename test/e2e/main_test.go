@@ -45,8 +45,8 @@ func TestMain(m *testing.M) {
 // names is turned off, to show that its tests fail without it.
 func controllers(names ...string) string {
 	if off := os.Getenv("E2E_OFF"); off != "" {
-		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == off })
-		names = append(names, "-"+off)
+		// The others stay on: a daemon with no controller would not even start.
+		names = []string{"*", "-" + off}
 	}
 	return "--controllers=" + strings.Join(names, ",")
 }
