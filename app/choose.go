@@ -1,0 +1,79 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/credkeeper/credkeeper/options"
+)
+
+// choice is whether one controller runs.
+type choice struct {
+	descriptor
+	// off says why it does not, and is empty if it does.
+	off string
+}
+
+// choose applies --controllers to the table.
+func choose(o *options.Options) ([]choice, error) {
+	table := descriptors()
+	named, all, errs := parseControllers(o.Generic.Controllers, table)
+
+	var choices []choice
+	for _, d := range table {
+		c := choice{descriptor: d}
+		on, isNamed := named[d.name]
+		switch obstacle := d.obstacle(o); {
+		case isNamed && !on:
+			c.off = "--controllers turns it off"
+		case !isNamed && (!all || d.offByDefault):
+			c.off = "--controllers does not name it"
+		case obstacle != nil && isNamed:
+			errs = append(errs, fmt.Errorf("--controllers: %s cannot run because %w: change that, or leave the controller out", d.name, obstacle))
+		case obstacle != nil:
+			c.off = obstacle.Error()
+		}
+		choices = append(choices, c)
+	}
+	if len(errs) == 0 && !slices.ContainsFunc(choices, func(c choice) bool { return c.off == "" }) {
+		errs = append(errs, errors.New("--controllers: this leaves no controller to run: add '*' or a name"))
+	}
+	return choices, errors.Join(errs...)
+}
+
+// parseControllers returns the controllers that are named, by full name, and whether '*' is.
+func parseControllers(items []string, table []descriptor) (named map[string]bool, all bool, errs []error) {
+	named = map[string]bool{}
+	for _, item := range items {
+		if item = strings.TrimSpace(item); item == "*" {
+			all = true
+			continue
+		}
+		name, off := strings.CutPrefix(item, "-")
+		row := slices.IndexFunc(table, func(d descriptor) bool { return name == d.name || name == d.alias })
+		if row < 0 {
+			errs = append(errs, fmt.Errorf("--controllers: there is no controller %q. %s", name, describeControllers()))
+			continue
+		}
+		name = table[row].name
+		if on, repeated := named[name]; repeated && on == off {
+			errs = append(errs, fmt.Errorf("--controllers: %s is turned both on and off: keep one", name))
+		}
+		named[name] = !off
+	}
+	return named, all, errs
+}
+
+func describeControllers() string {
+	var names []string
+	for _, d := range descriptors() {
+		note := d.alias
+		if d.offByDefault {
+			note += "; off by default"
+		}
+		names = append(names, fmt.Sprintf("%s (%s)", d.name, note))
+	}
+	return "The names, with their aliases: " + strings.Join(names, ", ") + "."
+}

@@ -1,0 +1,47 @@
+package promtoken
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/credkeeper/credkeeper/internal/promurl"
+)
+
+// secretKey is the key of TokenSecret that holds the token.
+const secretKey = "prometheusAuthToken" //nolint:gosec // A key's name, not a credential.
+
+// Config configures the Prometheus token controller. With neither TokenSecret
+// nor TokenFile, the token is the pod's own, and outside a pod there is none.
+type Config struct {
+	// URL is Prometheus' address, with any port and path prefix.
+	URL string
+	// CAFile holds roots to trust beside the system's and the pod's.
+	CAFile string
+	// TokenSecret names a Secret whose key prometheusAuthToken holds the token.
+	TokenSecret types.NamespacedName
+	// TokenFile holds the token.
+	TokenFile string
+	// AllowHTTP lets the token go to an http:// URL.
+	AllowHTTP bool
+	// ProbeInterval is how often the token is proved with a query.
+	ProbeInterval time.Duration
+}
+
+func (c Config) validate() (*url.URL, error) {
+	address, err := promurl.Parse(c.URL)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("promtoken.Config.URL: %w", err)
+	case c.TokenSecret.Name != "" && c.TokenFile != "":
+		return nil, errors.New("promtoken.Config takes a TokenSecret or a TokenFile, not both")
+	case (c.TokenSecret.Name == "") != (c.TokenSecret.Namespace == ""):
+		return nil, errors.New("promtoken.Config.TokenSecret needs a namespace and a name")
+	case c.ProbeInterval <= 0:
+		return nil, errors.New("promtoken.Config needs a positive ProbeInterval")
+	}
+	return address, nil
+}

@@ -1,0 +1,137 @@
+package promtoken
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/files"
+	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+)
+
+// ErrNoToken is wrapped by the error of each request made while the token is missing.
+var ErrNoToken = errors.New("there is no Prometheus token")
+
+// credential is the token, or why there is none. The zero value sends requests without one.
+type credential struct {
+	token   string
+	missing error
+}
+
+func missing(cause error) credential {
+	return credential{missing: fmt.Errorf("%w: %w", ErrNoToken, cause)}
+}
+
+// transport adds the current token to requests for one origin, and refuses all others.
+type transport struct {
+	origin     *url.URL
+	credential atomic.Pointer[credential]
+	base       atomic.Pointer[http.Transport]
+}
+
+func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	current := t.credential.Load()
+	err := current.missing
+	// A redirect comes through here again, so this is what keeps the token at home.
+	if request.URL.Scheme != t.origin.Scheme || !strings.EqualFold(hostPort(request.URL), hostPort(t.origin)) {
+		err = fmt.Errorf("not following Prometheus to %s://%s: configure the final URL", request.URL.Scheme, request.URL.Host)
+	}
+	if err != nil {
+		if request.Body != nil {
+			_ = request.Body.Close()
+		}
+		return nil, err
+	}
+	if current.token == "" {
+		return t.base.Load().RoundTrip(request)
+	}
+	request = request.Clone(request.Context())
+	request.Header.Set("Authorization", "Bearer "+current.token)
+	response, err := t.base.Load().RoundTrip(request)
+	// net/http quotes a reply that it cannot parse, and that may echo the request.
+	if err != nil && strings.Contains(err.Error(), current.token) {
+		err = errors.New("the server's reply is not HTTP")
+	}
+	return response, err
+}
+
+func hostPort(u *url.URL) string {
+	defaultPort := "443"
+	if u.Scheme == "http" {
+		defaultPort = "80"
+	}
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort))
+}
+
+// setCredential reports whether next differs from what was in use.
+func (t *transport) setCredential(next credential) bool {
+	previous := t.credential.Swap(&next)
+	if previous != nil && previous.token == next.token && fmt.Sprint(previous.missing) == fmt.Sprint(next.missing) {
+		return false
+	}
+	t.closeIdleConnections()
+	return true
+}
+
+func (t *transport) closeIdleConnections() {
+	if base := t.base.Load(); base != nil {
+		base.CloseIdleConnections()
+	}
+}
+
+// podRootFiles are the cluster's CA and, on OpenShift, its service CA.
+func podRootFiles() []string {
+	if !kubeconfig.InPod() {
+		return nil
+	}
+	return []string{kubeconfig.PodCAFile, filepath.Join(filepath.Dir(kubeconfig.PodCAFile), "service-ca.crt")}
+}
+
+// loadRoots trusts the system's roots, the pod's and those in caFile from now on.
+func (t *transport) loadRoots(caFile string) error {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, path := range podRootFiles() {
+		content, err := files.Read(path, files.MaxPEM)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		roots.AppendCertsFromPEM(content)
+	}
+	if caFile != "" {
+		own, err := bundle.Load(caFile)
+		if err != nil {
+			return err
+		}
+		roots.AppendCertsFromPEM([]byte(own.PEM))
+	}
+	if base := t.base.Load(); base != nil && base.TLSClientConfig.RootCAs.Equal(roots) {
+		return nil
+	}
+	t.closeIdleConnections()
+	t.base.Store(&http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext,
+		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 10 * time.Second,
+		IdleConnTimeout:     90 * time.Second,
+		MaxIdleConnsPerHost: 64,
+		ForceAttemptHTTP2:   true,
+		// Without pings, all requests would go on sharing a connection that has silently died.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second},
+	})
+	return nil
+}

@@ -1,0 +1,72 @@
+package rootca
+
+import (
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+)
+
+const (
+	descriptionKey = "kubernetes.io/description"
+	description    = "The certificate authorities that pods in this namespace can trust when they connect to the Kubernetes API server from inside the cluster."
+	// maxKeptDescription bounds what a tenant can make the cache hold.
+	maxKeptDescription = 1024
+)
+
+// published is all that the cache keeps of one namespace's ConfigMap.
+type published struct {
+	version string
+	digest  bundle.Digest
+	// description is the annotation's text, if that is all the metadata that an
+	// update would have to keep. Otherwise the update begins with a read.
+	description unique.Handle[string]
+	// source is kube-system's bundle, if it passes the checks of a file.
+	source *bundle.Bundle
+
+	holdsCertificate bool
+	// tidy is set when ca.crt is the only key and there is a description.
+	tidy bool
+}
+
+func summarize(configMap *corev1.ConfigMap) *published {
+	content, text := configMap.Data[bundle.ConfigMapKey], configMap.Annotations[descriptionKey]
+	p := &published{
+		version:          configMap.ResourceVersion,
+		digest:           bundle.DigestOf(content),
+		holdsCertificate: bundle.HoldsCertificate(content),
+		tidy:             len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
+	}
+	foreign := len(configMap.Labels) + len(configMap.Annotations) - 1 + len(configMap.Finalizers) + len(configMap.OwnerReferences)
+	if text != "" && len(text) <= maxKeptDescription && foreign == 0 && configMap.Immutable == nil {
+		p.description = unique.Make(text)
+	}
+	if configMap.Namespace == metav1.NamespaceSystem {
+		p.source, _ = bundle.Parse(content)
+	}
+	return p
+}
+
+// rebuild returns the ConfigMap without its data, or nil if the summary does not tell enough.
+func (p *published) rebuild() *corev1.ConfigMap {
+	if p.description == (unique.Handle[string]{}) {
+		return nil
+	}
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+		Name:            bundle.ConfigMapName,
+		ResourceVersion: p.version,
+		Annotations:     map[string]string{descriptionKey: p.description.Value()},
+	}}
+}
+
+// fill makes configMap hold exactly b, and keeps its metadata.
+func fill(configMap *corev1.ConfigMap, b *bundle.Bundle) *corev1.ConfigMap {
+	configMap.Name = bundle.ConfigMapName
+	configMap.Data, configMap.BinaryData = map[string]string{bundle.ConfigMapKey: b.PEM}, nil
+	if configMap.Annotations[descriptionKey] == "" {
+		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, descriptionKey, description)
+	}
+	return configMap
+}

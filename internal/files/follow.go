@@ -1,0 +1,171 @@
+package files
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/klog/v2"
+)
+
+// pollPeriod covers what inotify cannot see, such as network file systems and
+// replaced directories, and paces the retries of a failed reload.
+const pollPeriod = 2 * time.Second
+
+// Follower reloads files when they change: by in-place write, by rename or by
+// the kubelet's swap of a volume's ..data link.
+type Follower struct {
+	// Name is the kind of file, for logs and metrics.
+	Name string
+	// Paths is asked again after each reload, since one file may name others.
+	Paths func() []string
+	// Reload is called at the start, once changed files have been still for
+	// half a second, and again for as long as it fails.
+	Reload func(context.Context) error
+	// Refused is told of each new failure. When nil, the failure is logged.
+	Refused func(context.Context, error)
+
+	failing prometheus.Gauge
+}
+
+// Start registers the follower's metric, and hands spawn the task that follows
+// the files until its context ends.
+func (f Follower) Start(metrics prometheus.Registerer, spawn func(task func(context.Context))) error {
+	f.failing = prometheus.NewGauge(prometheus.GaugeOpts{
+		Name:        "credkeeper_file_reload_failing",
+		Help:        "1 while a followed file cannot be used.",
+		ConstLabels: prometheus.Labels{"file": f.Name},
+	})
+	if err := metrics.Register(f.failing); err != nil {
+		return err
+	}
+	spawn(f.run)
+	return nil
+}
+
+func (f Follower) run(ctx context.Context) {
+	notifier := newNotifier(ctx)
+	defer notifier.close()
+
+	var loaded []os.FileInfo
+	var failure string
+	for ctx.Err() == nil {
+		paths := f.Paths()
+		notifier.watch(paths)
+		if changed := !sameVersions(loaded, statAll(paths)); changed || failure != "" {
+			if changed {
+				loaded = settle(ctx, paths)
+			}
+			failure = f.reload(ctx, failure)
+		}
+		notifier.wait(ctx)
+	}
+}
+
+// reload returns the text of its failure, so that the same one is reported once.
+func (f Follower) reload(ctx context.Context, previous string) string {
+	if ctx.Err() != nil {
+		return previous
+	}
+	err := f.Reload(ctx)
+	if err == nil {
+		f.failing.Set(0)
+		return ""
+	}
+	f.failing.Set(1)
+	switch {
+	case err.Error() == previous || ctx.Err() != nil:
+	case f.Refused != nil:
+		f.Refused(ctx, err)
+	default:
+		klog.FromContext(ctx).Error(err, "Cannot use a changed file", "file", f.Name)
+	}
+	return err.Error()
+}
+
+// settle waits until the files have been still, and returns their state.
+func settle(ctx context.Context, paths []string) []os.FileInfo {
+	before := statAll(paths)
+	for {
+		select {
+		case <-ctx.Done():
+			return before
+		case <-time.After(stillFor):
+		}
+		after := statAll(paths)
+		if sameVersions(before, after) {
+			return after
+		}
+		before = after
+	}
+}
+
+// stat returns nil for a file that cannot be reached.
+func stat(path string) os.FileInfo {
+	info, _ := os.Stat(path)
+	return info
+}
+
+func statAll(paths []string) []os.FileInfo {
+	infos := make([]os.FileInfo, len(paths))
+	for i, path := range paths {
+		infos[i] = stat(path)
+	}
+	return infos
+}
+
+func sameVersion(a, b os.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
+}
+
+func sameVersions(a, b []os.FileInfo) bool { return slices.EqualFunc(a, b, sameVersion) }
+
+// notifier tells when the files are worth another look. Without inotify it only polls.
+type notifier struct {
+	watcher *fsnotify.Watcher
+	events  <-chan fsnotify.Event
+	errors  <-chan error
+}
+
+func newNotifier(ctx context.Context) notifier {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		klog.FromContext(ctx).Info("Cannot watch files, polling them instead", "err", err, "period", pollPeriod)
+		return notifier{}
+	}
+	return notifier{watcher: watcher, events: watcher.Events, errors: watcher.Errors}
+}
+
+// watch watches directories, because a watch on a file ends when it is replaced.
+func (n notifier) watch(paths []string) {
+	if n.watcher == nil {
+		return
+	}
+	for _, path := range paths {
+		_ = n.watcher.Add(filepath.Dir(path)) // polling covers a directory that is not there yet
+	}
+}
+
+func (n notifier) wait(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pollPeriod):
+	case <-n.errors:
+	case <-n.events:
+		// A busy neighbour in the same directory must not cause a busy loop.
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+func (n notifier) close() {
+	if n.watcher != nil {
+		_ = n.watcher.Close()
+	}
+}

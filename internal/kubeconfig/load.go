@@ -1,0 +1,158 @@
+package kubeconfig
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/files"
+)
+
+// Load reads the source. Every file that it refers to is read into the
+// configuration, and is listed in paths even if loading fails.
+//
+// It does not use clientcmd's loader, which reads without bound, quotes the
+// file in its errors, and turns to the pod's credentials when a file is empty.
+func (s Source) Load() (config *rest.Config, paths []string, err error) {
+	l := &loader{}
+	if config, err = l.load(s); err != nil {
+		err = fmt.Errorf("%s: %w", s, err)
+	}
+	return config, l.paths, err
+}
+
+type loader struct{ paths []string }
+
+func (l *loader) load(source Source) (*rest.Config, error) {
+	merged, err := l.merge(source)
+	if err != nil {
+		return nil, err
+	}
+	name := cmp.Or(source.Context, merged.CurrentContext)
+	context, found := merged.Contexts[name]
+	known := strings.Join(slices.Sorted(maps.Keys(merged.Contexts)), ", ")
+	switch {
+	case known == "":
+		return nil, errors.New("it is empty or has no context: name a complete kubeconfig")
+	case name == "":
+		return nil, fmt.Errorf("it has no current-context: set one, or choose by flag among %s", known)
+	case !found:
+		return nil, fmt.Errorf("it has no context %q: choose among %s", name, known)
+	}
+
+	cluster, user := merged.Clusters[context.Cluster], merged.AuthInfos[context.AuthInfo]
+	switch {
+	case cluster == nil || cluster.Server == "":
+		return nil, fmt.Errorf("context %q needs a cluster %q with a server: add it", name, context.Cluster)
+	case user == nil && context.AuthInfo != "":
+		return nil, fmt.Errorf("context %q needs a user %q: add it", name, context.AuthInfo)
+	}
+	if err := errors.Join(l.inlineCluster(cluster), l.inlineUser(user)); err != nil {
+		return nil, err
+	}
+	return clientcmd.NewNonInteractiveClientConfig(*merged, name, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+}
+
+// merge joins the files as kubectl does: the first to define a name wins.
+func (l *loader) merge(source Source) (*api.Config, error) {
+	merged := api.NewConfig()
+	if len(source.Files) == 0 {
+		if source.Context != "" {
+			return nil, fmt.Errorf("it has no context %q: drop the context flag, or name a kubeconfig", source.Context)
+		}
+		merged.Clusters["pod"] = &api.Cluster{Server: source.PodServer, CertificateAuthority: PodCAFile}
+		merged.AuthInfos["pod"] = &api.AuthInfo{TokenFile: PodTokenFile}
+		merged.Contexts["pod"] = &api.Context{Cluster: "pod", AuthInfo: "pod"}
+		merged.CurrentContext = "pod"
+	}
+	l.paths = slices.Clone(source.Files)
+	for _, path := range slices.Backward(source.Files) {
+		config, err := parse(path)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(merged.Clusters, config.Clusters)
+		maps.Copy(merged.AuthInfos, config.AuthInfos)
+		maps.Copy(merged.Contexts, config.Contexts)
+		merged.CurrentContext = cmp.Or(config.CurrentContext, merged.CurrentContext)
+	}
+	return merged, nil
+}
+
+// harmlessCause finds the parts of a parser's error that cannot quote the file.
+var harmlessCause = regexp.MustCompile(`line \d+|illegal base64 data`)
+
+func parse(path string) (*api.Config, error) {
+	content, err := files.Read(path, files.MaxKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.Load(content)
+	if err != nil {
+		cause := cmp.Or(harmlessCause.FindString(err.Error()), "unexpected structure")
+		return nil, fmt.Errorf("%s is not a valid kubeconfig (%s): check it with `kubectl config view`", path, cause)
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	for _, cluster := range config.Clusters {
+		cluster.LocationOfOrigin = path
+	}
+	for _, user := range config.AuthInfos {
+		user.LocationOfOrigin = path
+	}
+	return config, clientcmd.ResolveLocalPaths(config)
+}
+
+func (l *loader) inlineCluster(cluster *api.Cluster) error {
+	where := cmp.Or(cluster.CertificateAuthority, "certificate-authority-data")
+	named := cluster.CertificateAuthority != "" || len(cluster.CertificateAuthorityData) > 0
+	if err := l.inline(&cluster.CertificateAuthority, &cluster.CertificateAuthorityData); err != nil {
+		return err
+	}
+	// An empty CA would silently mean the system's roots.
+	if ca := string(cluster.CertificateAuthorityData); named && !bundle.HoldsCertificate(ca) {
+		_, err := bundle.Parse(ca)
+		return fmt.Errorf("%s: %w", where, err)
+	}
+	return nil
+}
+
+func (l *loader) inlineUser(user *api.AuthInfo) error {
+	if user == nil {
+		return nil
+	}
+	var err error
+	switch {
+	case user.TokenFile != "":
+		l.paths = append(l.paths, user.TokenFile)
+		user.Token, err = files.ReadToken(user.TokenFile)
+		user.TokenFile = ""
+	case user.Token != "":
+		user.Token, err = files.CleanToken([]byte(user.Token))
+	}
+	return errors.Join(err,
+		l.inline(&user.ClientCertificate, &user.ClientCertificateData),
+		l.inline(&user.ClientKey, &user.ClientKeyData))
+}
+
+func (l *loader) inline(path *string, data *[]byte) (err error) {
+	if *path != "" && len(*data) == 0 {
+		l.paths = append(l.paths, *path)
+		*data, err = files.Read(*path, files.MaxPEM)
+		*path = ""
+	}
+	*data = bytes.TrimPrefix(*data, []byte("\uFEFF"))
+	return err
+}

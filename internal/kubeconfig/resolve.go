@@ -1,0 +1,100 @@
+// Package kubeconfig decides where credentials for a cluster come from, and reads them.
+package kubeconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// The files of a pod's service account.
+const (
+	PodTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token" //nolint:gosec // A path, not a credential.
+	PodCAFile    = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+)
+
+// Source is a place to find credentials: kubeconfig files, or else the pod's own.
+type Source struct {
+	// Origin names the flag or variable that chose it.
+	Origin  string
+	Files   []string
+	Context string
+	// PodServer is the API server's address as a pod knows it, when there are no Files.
+	PodServer string
+}
+
+// Choice is what the user said about the two clusters.
+type Choice struct {
+	Kubeconfig, Context             string
+	TargetKubeconfig, TargetContext string
+}
+
+// Resolve returns the sources for the cluster in which the daemon lives and
+// the one on which it acts.
+func (c Choice) Resolve() (home, target Source, err error) {
+	if c.TargetKubeconfig != "" {
+		target = Source{Origin: "--target-kubeconfig", Files: []string{c.TargetKubeconfig}, Context: c.TargetContext}
+		if c.Kubeconfig == "" && !InPod() {
+			// The operator's own current context is never touched by surprise.
+			home = target
+			home.Context = cmp.Or(c.Context, c.TargetContext)
+			return home, target, nil
+		}
+	}
+	if home, err = c.home(); err != nil {
+		return Source{}, Source{}, err
+	}
+	if c.TargetKubeconfig == "" {
+		target = home
+		target.Context = cmp.Or(c.TargetContext, c.Context)
+	}
+	return home, target, nil
+}
+
+func (c Choice) home() (Source, error) {
+	if c.Kubeconfig != "" {
+		return Source{Origin: "--kubeconfig", Files: []string{c.Kubeconfig}, Context: c.Context}, nil
+	}
+	if list := os.Getenv("KUBECONFIG"); list != "" {
+		// As with kubectl, a list may name files that are not there, if one is.
+		paths := slices.DeleteFunc(filepath.SplitList(list), isAbsent)
+		if len(paths) == 0 {
+			return Source{}, fmt.Errorf("$KUBECONFIG names no file that exists (%s): correct it, or pass --kubeconfig", list)
+		}
+		return Source{Origin: "$KUBECONFIG", Files: paths, Context: c.Context}, nil
+	}
+	if InPod() {
+		server := "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+		return Source{Origin: "the pod's service account", PodServer: server, Context: c.Context}, nil
+	}
+	dir, err := os.UserHomeDir()
+	path := filepath.Join(dir, ".kube", "config")
+	if err != nil || isAbsent(path) {
+		return Source{}, errors.New("no cluster to talk to: pass --kubeconfig, set $KUBECONFIG, or run in a pod")
+	}
+	return Source{Origin: "~/.kube/config", Files: []string{path}, Context: c.Context}, nil
+}
+
+// InPod reports whether the process runs in a Kubernetes pod.
+func InPod() bool {
+	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && os.Getenv("KUBERNETES_SERVICE_PORT") != ""
+}
+
+func isAbsent(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// String names the source in a message.
+func (s Source) String() string {
+	if len(s.Files) == 0 {
+		return s.Origin
+	}
+	return fmt.Sprintf("%s (%s)", s.Origin, strings.Join(s.Files, ", "))
+}

@@ -1,0 +1,60 @@
+// Package paging lists objects while holding only one page of them. client-go's
+// pager gathers or prefetches pages, and sizes them by count alone.
+package paging
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const (
+	firstPageItems = 16
+	maxPageItems   = 500
+	// pageBytes is the size at which later pages aim.
+	pageBytes = 2 << 20
+)
+
+// Each calls visit for every object of a consistent list, and returns the list's
+// resourceVersion. T is a pointer to the list's item type.
+func Each[T, L runtime.Object](
+	ctx context.Context,
+	list func(context.Context, metav1.ListOptions) (L, error),
+	options metav1.ListOptions,
+	visit func(T),
+) (string, error) {
+	// With resourceVersion=0 a server ignores the limit and sends everything.
+	options.ResourceVersion, options.ResourceVersionMatch = "", ""
+	options.Limit, options.Continue = firstPageItems, ""
+	for {
+		page, err := list(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		err = meta.EachListItem(page, func(item runtime.Object) error {
+			visit(item.(T))
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+		position, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if options.Continue = position.GetContinue(); options.Continue == "" {
+			return position.GetResourceVersion(), nil
+		}
+		options.Limit = nextLimit(page)
+	}
+}
+
+func nextLimit(page runtime.Object) int64 {
+	sized, ok := page.(interface{ Size() int })
+	if !ok || meta.LenList(page) == 0 {
+		return maxPageItems
+	}
+	return int64(min(maxPageItems, 1+pageBytes*meta.LenList(page)/sized.Size()))
+}

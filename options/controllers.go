@@ -1,0 +1,98 @@
+package options
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/credkeeper/credkeeper/controllers/promtoken"
+	"github.com/credkeeper/credkeeper/controllers/rootca"
+	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
+	"github.com/credkeeper/credkeeper/internal/promurl"
+)
+
+// TokenCleaner configures the token cleaner.
+type TokenCleaner struct{ tokencleaner.Config }
+
+// AddFlags binds the group to flags, at its defaults.
+func (o *TokenCleaner) AddFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&o.Namespace, "token-secret-namespace", metav1.NamespaceSystem, "The namespace of the bootstrap tokens.")
+	fs.DurationVar(&o.ResyncPeriod, "token-secret-resync", 0, "How often every token is synced again without a change. Defaults to --target-cache-resync-period.")
+	fs.IntVar(&o.Workers, "concurrent-token-cleaner-syncs", 16, "How many tokens are handled at once.")
+	fs.DurationVar(&o.GracePeriod, "token-cleaner-grace-period", 0, "How long a token is kept after it has expired.")
+	fs.DurationVar(&o.MalformedGracePeriod, "token-cleaner-malformed-grace-period", time.Hour,
+		"How long a token with an unreadable expiration is kept after it has been reported; 0 deletes it at once.")
+}
+
+func (o *TokenCleaner) validate(p *problems) {
+	p.namespace("token-secret-namespace", o.Namespace)
+	p.resync("token-secret-resync", o.ResyncPeriod)
+	p.atLeastOne("concurrent-token-cleaner-syncs", o.Workers)
+	p.notNegative("token-cleaner-grace-period", o.GracePeriod)
+	p.notNegative("token-cleaner-malformed-grace-period", o.MalformedGracePeriod)
+}
+
+// RootCA configures the root CA publisher.
+type RootCA struct{ rootca.Config }
+
+// AddFlags binds the group to flags, at its defaults.
+func (o *RootCA) AddFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&o.File, "root-ca-file", "",
+		"The PEM bundle to keep in every namespace. Without it, only ConfigMaps that are missing or hold no certificate are written.")
+	fs.IntVar(&o.Workers, "concurrent-root-ca-syncs", 16, "How many namespaces are handled at once.")
+}
+
+func (o *RootCA) validate(p *problems) {
+	p.atLeastOne("concurrent-root-ca-syncs", o.Workers)
+}
+
+// Prometheus configures the Prometheus token controller.
+type Prometheus struct{ promtoken.Config }
+
+// AddFlags binds the group to flags, at its defaults.
+func (o *Prometheus) AddFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&o.URL, "prometheus-url", "", "Prometheus' address, with any port and path prefix. Turns the controller on.")
+	fs.StringVar(&o.CAFile, "prometheus-ca-file", "", "PEM roots to trust for Prometheus, beside the system's and the pod's.")
+	fs.Var(&namespacedName{&o.TokenSecret}, "prometheus-token-secret", "The Secret in the home cluster whose key prometheusAuthToken holds the token.")
+	fs.StringVar(&o.TokenFile, "prometheus-token-file", "", "The file that holds the token. With neither a file nor a Secret, the pod's own token is used.")
+	fs.BoolVar(&o.AllowHTTP, "prometheus-allow-http", false, "Send the token to an http:// URL, unencrypted.")
+	fs.DurationVar(&o.ProbeInterval, "prometheus-probe-interval", time.Minute, "How often the token is proved with a query.")
+}
+
+func (o *Prometheus) validate(p *problems) {
+	hasSecret, hasFile := o.TokenSecret.Name != "", o.TokenFile != ""
+	p.check(!hasSecret || !hasFile, "prometheus-token-file", "it cannot go with --prometheus-token-secret: choose one")
+	p.atLeast("prometheus-probe-interval", o.ProbeInterval, 100*time.Millisecond)
+	if o.URL == "" {
+		p.check(!hasSecret && !hasFile && o.CAFile == "", "prometheus-url", "it is missing, though other --prometheus flags are set: add it, or drop them")
+		return
+	}
+	address, err := promurl.Parse(o.URL)
+	if err != nil {
+		p.check(false, "prometheus-url", err.Error())
+		return
+	}
+	p.check(address.Scheme == "https" || o.AllowHTTP || (!hasSecret && !hasFile), "prometheus-url",
+		"the token would travel unencrypted: use https, or pass --prometheus-allow-http")
+}
+
+// namespacedName is a flag of the form namespace/name.
+type namespacedName struct{ value *types.NamespacedName }
+
+func (n *namespacedName) Type() string { return "namespace/name" }
+
+func (n *namespacedName) String() string { return strings.Trim(n.value.String(), "/") }
+
+func (n *namespacedName) Set(text string) error {
+	namespace, name, _ := strings.Cut(text, "/")
+	if text != "" && len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return fmt.Errorf("write it as %s", n.Type())
+	}
+	*n.value = types.NamespacedName{Namespace: namespace, Name: name}
+	return nil
+}

@@ -1,0 +1,106 @@
+// Package options holds the daemon's flags, their defaults and their
+// validation, in named groups. It does no I/O.
+package options
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+	cliflag "k8s.io/component-base/cli/flag"
+)
+
+// Options is everything that flags can set.
+type Options struct {
+	Generic        Generic
+	Kubeconfig     Kubeconfig
+	Target         Target
+	LeaderElection LeaderElection
+	Serving        Serving
+	TokenCleaner   TokenCleaner
+	RootCA         RootCA
+	Prometheus     Prometheus
+	Logging        Logging
+}
+
+type group interface {
+	// AddFlags also sets the group to its defaults.
+	AddFlags(*pflag.FlagSet)
+	validate(*problems)
+}
+
+type section struct {
+	name  string
+	group group
+}
+
+func (o *Options) sections() []section {
+	return []section{
+		{"generic", &o.Generic},
+		{"kubeconfig", &o.Kubeconfig},
+		{"target cluster", &o.Target},
+		{"leader election", &o.LeaderElection},
+		{"serving", &o.Serving},
+		{"token cleaner", &o.TokenCleaner},
+		{"root CA publisher", &o.RootCA},
+		{"Prometheus token", &o.Prometheus},
+		{"logging", &o.Logging},
+	}
+}
+
+// New returns the default options, and the flags that change them.
+func New() (*Options, cliflag.NamedFlagSets) {
+	o := &Options{}
+	var flags cliflag.NamedFlagSets
+	for _, s := range o.sections() {
+		s.group.AddFlags(flags.FlagSet(s.name))
+	}
+	return o, flags
+}
+
+// Validate returns all that is wrong, one line for each flag, with its mend.
+func (o *Options) Validate() error {
+	var found problems
+	for _, s := range o.sections() {
+		s.group.validate(&found)
+	}
+	return errors.Join(found...)
+}
+
+type problems []error
+
+// check records a problem with a flag, unless ok.
+func (p *problems) check(ok bool, flag, message string) {
+	if !ok {
+		*p = append(*p, fmt.Errorf("--%s: %s", flag, message))
+	}
+}
+
+func (p *problems) atLeastOne(flag string, value int) {
+	p.check(value >= 1, flag, fmt.Sprintf("%d is too few: use 1 or more", value))
+}
+
+func (p *problems) notNegative(flag string, value time.Duration) {
+	p.check(value >= 0, flag, fmt.Sprintf("%v is negative: use 0 or more", value))
+}
+
+func (p *problems) atLeast(flag string, value, least time.Duration) {
+	p.check(value >= least, flag, fmt.Sprintf("%v is too short: use %v or more", value, least))
+}
+
+// resync accepts zero, but no period so short that it is a busy loop.
+func (p *problems) resync(flag string, value time.Duration) {
+	p.check(value == 0 || value >= time.Second, flag, fmt.Sprintf("%v is too short: use 1s or more, or 0", value))
+}
+
+func (p *problems) namespace(flag, value string) {
+	p.check(len(validation.IsDNS1123Label(value)) == 0, flag,
+		fmt.Sprintf("%q is not a namespace's name: use up to 63 lower-case letters, digits and '-'", value))
+}
+
+func (p *problems) objectName(flag, value string) {
+	p.check(len(validation.IsDNS1123Subdomain(value)) == 0, flag,
+		fmt.Sprintf("%q is not an object's name: use lower-case letters, digits, '-' and '.'", value))
+}
