@@ -61,7 +61,8 @@ func (c *Controller) register(registerer prometheus.Registerer) error {
 // probe is the prober's sync. A bad finding is a result, not a failure.
 func (c *Controller) probe(ctx context.Context, _ string) (time.Duration, error) {
 	found, cause := c.query(ctx)
-	if errors.Is(ctx.Err(), context.Canceled) {
+	// Neither is a finding, and the first read of the Secret asks for another probe.
+	if errors.Is(ctx.Err(), context.Canceled) || errors.Is(cause, errUnread) {
 		return 0, nil
 	}
 	c.metrics.probes.WithLabelValues(string(found)).Inc()

@@ -18,6 +18,8 @@ import (
 	"github.com/credkeeper/credkeeper/internal/files"
 )
 
+var errUnread = errors.New("its Secret has not been read yet")
+
 // credentialIn is the informer's summary of the Secret.
 func credentialIn(secret *corev1.Secret) credential {
 	token, err := files.CleanToken(secret.Data[secretKey])
@@ -39,7 +41,7 @@ func (c *Controller) followSecret(env controllers.Env, secret types.NamespacedNa
 	if err != nil {
 		return err
 	}
-	c.transport.setCredential(missing(fmt.Errorf("the Secret %s has not been read yet", name)))
+	c.transport.setCredential(missing(errUnread))
 	c.about = &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name}
 
 	reader, err := loop.New(env, loop.Config[cache.ObjectName]{

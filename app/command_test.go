@@ -1,0 +1,91 @@
+package app
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/credkeeper/credkeeper/internal/testing/expect"
+	"github.com/credkeeper/credkeeper/options"
+)
+
+func execute(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	var output strings.Builder
+	command := NewCommand()
+	command.SetArgs(args)
+	command.SetOut(&output)
+	command.SetErr(io.Discard)
+	err := command.ExecuteContext(t.Context())
+	return output.String(), err
+}
+
+func TestEveryBadFlagIsNamedAtOnce(t *testing.T) {
+	bad := []string{
+		"--no-such-flag=1", "--nor-this=1", "--controllers=cleaner", "--kube-api-qps=fast", "--kube-api-burst=0",
+		"--target-namespace=Team", "--target-cache-resync-period=5", "--leader-elect-lease-duration=10500ms",
+		"--leader-elect-resource-lock=endpoints", "--metrics-bind-address=8080", "--token-cleaner-grace-period=-1s",
+		"--concurrent-root-ca-syncs=0", "--prometheus-url=https://me:hunter2@host", "--prometheus-token-secret=name",
+		"--logging-format=xml",
+	}
+	_, err := execute(t, bad...)
+	for _, arg := range bad {
+		flag, _, _ := strings.Cut(arg, "=")
+		expect.Error(t, err, "\n"+flag+": ")
+	}
+	expect.Error(t, err, "token-cleaner-controller (tokencleaner)")
+	expect.Equal(t, "lines", strings.Count(err.Error(), "\n"), len(bad))
+	expect.Equal(t, "password quoted", strings.Contains(err.Error(), "hunter2"), false)
+}
+
+func TestHelpHasSections(t *testing.T) {
+	output, err := execute(t, "--help")
+	expect.NoError(t, err)
+	expect.Error(t, errors.New(output), "Token cleaner flags:", "Leader election flags:", "--logging-format")
+}
+
+func chosen(t *testing.T, args string) ([]string, error) {
+	t.Helper()
+	opts, sections := options.New()
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	for _, section := range sections.FlagSets {
+		flags.AddFlagSet(section)
+	}
+	expect.NoError(t, flags.Parse(strings.Fields(args)))
+	choices, err := choose(opts)
+	var on []string
+	for _, c := range choices {
+		if c.off == "" {
+			on = append(on, c.alias)
+		}
+	}
+	return on, err
+}
+
+func TestChoose(t *testing.T) {
+	for args, want := range map[string]string{
+		"":                           "tokencleaner root-ca-cert-publisher legacy-token-tracking",
+		"--prometheus-url=https://p": "tokencleaner root-ca-cert-publisher legacy-token-tracking prometheus-token",
+		"--controllers=tokencleaner": "tokencleaner",
+		"--controllers=-token-cleaner-controller,*":       "root-ca-cert-publisher legacy-token-tracking",
+		"--target-namespace=a":                            "root-ca-cert-publisher",
+		"--target-namespace=a --token-secret-namespace=a": "tokencleaner root-ca-cert-publisher",
+	} {
+		on, err := chosen(t, args)
+		expect.NoError(t, err)
+		expect.Equal(t, args, strings.Join(on, " "), want)
+	}
+	for args, cause := range map[string]string{
+		"--controllers=prometheus-token":                       "--prometheus-url is not set",
+		"--controllers=tokencleaner --target-namespace=a":      "outside --target-namespace",
+		"--controllers=tokencleaner,-token-cleaner-controller": "both on and off",
+		"--controllers=-tokencleaner":                          "no controller to run",
+		"--controllers=*,-nope":                                `no controller "nope"`,
+	} {
+		_, err := chosen(t, args)
+		expect.Error(t, err, cause)
+	}
+}

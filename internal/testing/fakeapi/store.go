@@ -1,0 +1,144 @@
+package fakeapi
+
+import (
+	"errors"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Object is a pointer to a built-in API type.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+type key struct{ resource, namespace, name string }
+
+// change is one entry of the store's history. Its place there is its resourceVersion.
+type change struct {
+	resource      string
+	before, after Object
+}
+
+type store struct {
+	objects  map[key]Object
+	history  []change
+	watchers map[*watcher]bool
+}
+
+func keyOf(object Object) key {
+	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
+	resource, _ := meta.UnsafeGuessKindToResource(kinds[0])
+	return key{resource.Resource, object.GetNamespace(), object.GetName()}
+}
+
+// Put creates or overwrites objects, as another client would.
+func (s *Server) Put(objects ...Object) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, object := range objects {
+		s.store.put(object.DeepCopyObject().(Object))
+	}
+}
+
+// Remove deletes the object with the given one's type and name.
+func (s *Server) Remove(object Object) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.store.record(keyOf(object), nil)
+}
+
+// Get returns the stored object with the given one's type and name, or nil.
+func Get[O Object](s *Server, like O) (stored O) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if object, found := s.store.objects[keyOf(like)]; found {
+		return object.DeepCopyObject().(O)
+	}
+	return stored
+}
+
+// Warnings returns the reasons of the Events sent so far, repeats included.
+func (s *Server) Warnings() []string {
+	var reasons []string
+	for _, request := range s.Requests("events", "create") {
+		reasons = append(reasons, request.Object.(*corev1.Event).Reason)
+	}
+	return reasons
+}
+
+func (s *store) put(object Object) Object {
+	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
+	object.GetObjectKind().SetGroupVersionKind(kinds[0])
+	object.SetResourceVersion(strconv.Itoa(len(s.history) + 2))
+	if old, found := s.objects[keyOf(object)]; found {
+		object.SetUID(old.GetUID())
+		object.SetCreationTimestamp(old.GetCreationTimestamp())
+	} else {
+		object.SetUID(uuid.NewUUID())
+		object.SetCreationTimestamp(metav1.Now())
+	}
+	s.record(keyOf(object), object)
+	return object
+}
+
+func (s *store) record(k key, after Object) {
+	s.history = append(s.history, change{resource: k.resource, before: s.objects[k], after: after})
+	if delete(s.objects, k); after != nil {
+		s.objects[k] = after
+	}
+	for w := range s.watchers {
+		w.send(s.history, len(s.history)-1)
+	}
+}
+
+func (s *store) serve(request Request, filter filter) (runtime.Object, error) {
+	k := key{request.Resource, request.Namespace, request.Name}
+	var version string
+	switch body := request.Object.(type) {
+	case Object:
+		body.SetNamespace(request.Namespace)
+		k.name, version = body.GetName(), body.GetResourceVersion()
+	case *metav1.DeleteOptions:
+		if body.Preconditions != nil && body.Preconditions.ResourceVersion != nil {
+			version = *body.Preconditions.ResourceVersion
+		}
+	}
+	resource := schema.GroupResource{Resource: k.resource}
+	stored, found := s.objects[k]
+	switch {
+	case request.Verb == "list":
+		return s.list(filter), nil
+	case found && (request.Verb == "create" || request.Verb == "dry-run"):
+		return nil, apierrors.NewAlreadyExists(resource, k.name)
+	case !found && request.Verb != "create":
+		return nil, apierrors.NewNotFound(resource, k.name)
+	case found && version != "" && version != stored.GetResourceVersion():
+		return nil, apierrors.NewConflict(resource, k.name, errors.New("the object has changed"))
+	case request.Verb == "get":
+		return filter.present(stored), nil
+	case request.Verb == "delete":
+		s.record(k, nil)
+		return stored, nil
+	}
+	return s.put(request.Object.DeepCopyObject().(Object)), nil
+}
+
+func (s *store) list(filter filter) runtime.Object {
+	list := &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(len(s.history) + 1)}}
+	list.SetGroupVersionKind(filter.listKind())
+	for k, object := range s.objects {
+		if filter.matches(k.resource, object) {
+			list.Items = append(list.Items, runtime.RawExtension{Object: filter.present(object)})
+		}
+	}
+	return list
+}
