@@ -1,0 +1,74 @@
+# A Prometheus rule file, which is also the spec of the chart's PrometheusRule.
+# One installation is one pair of namespace and job. docs/monitoring.md says what to do about each alert.
+groups:
+  - name: credkeeper
+    rules:
+      - alert: CredkeeperDown
+        expr: |
+          count by (namespace, job) (count_over_time(credkeeper_clock_skew_seconds[6h]))
+          unless count by (namespace, job) (credkeeper_clock_skew_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of credkeeper can be scraped.
+      - alert: CredkeeperNoLeader
+        # Other programs export this metric too.
+        expr: |
+          max by (namespace, job) (leader_election_master_status) == 0
+          and on (namespace, job) credkeeper_clock_skew_seconds
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of credkeeper holds the Lease, so nothing is cleaned or published.
+      - alert: CredkeeperSyncsFailing
+        expr: sum by (namespace, job, controller) (rate(credkeeper_controller_syncs_total{result="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Syncs of {{ $labels.controller }} keep failing."
+      - alert: CredkeeperRootCAExpiring
+        expr: |
+          max by (namespace, job, subject, fingerprint) (credkeeper_root_ca_certificate_expiry_timestamp_seconds)
+          - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The root CA {{ $labels.subject }} has expired, or will within 30 days."
+      - alert: CredkeeperNamespacesBehind
+        expr: max by (namespace, job, state) (credkeeper_root_ca_namespaces{state=~"behind|blocked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} namespaces lack the current root CA bundle ({{ $labels.state }})."
+      - alert: CredkeeperPrometheusTokenRejected
+        expr: max by (namespace, job, status) (credkeeper_prometheus_token_status{status=~"rejected|missing"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "credkeeper's Prometheus token is {{ $labels.status }}."
+      - alert: CredkeeperPrometheusTokenExpiring
+        # The kubelet renews an hour's token with 12 minutes left, so only a token that was never
+        # seen to change gets a day's notice.
+        expr: |
+          min by (namespace, job) (
+            (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 300
+            or (
+              (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 86400
+              and credkeeper_prometheus_token_expiry_timestamp_seconds == credkeeper_prometheus_token_expiry_timestamp_seconds offset 1d
+            )
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: credkeeper's Prometheus token is about to expire, and nothing has renewed it.
+      - alert: CredkeeperFileReloadFailing
+        expr: max by (namespace, job, file) (credkeeper_file_reload_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "credkeeper cannot use the new content of {{ $labels.file }}."
+      - alert: CredkeeperClockSkew
+        expr: max by (namespace, job, connection) (abs(credkeeper_clock_skew_seconds)) > 30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clocks of credkeeper and its {{ $labels.connection }} API server differ by {{ $value | humanizeDuration }}."

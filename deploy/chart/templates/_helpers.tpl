@@ -1,0 +1,67 @@
+{{- define "credkeeper.name" -}}
+{{- ternary .Release.Name (print .Release.Name "-credkeeper") (contains "credkeeper" .Release.Name) | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "credkeeper.labels" -}}
+app.kubernetes.io/name: credkeeper
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "credkeeper.metadata" -}}
+name: {{ include "credkeeper.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "credkeeper.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* The controllers that will run, as a JSON object keyed by alias. It chooses as the daemon does. */}}
+{{- define "credkeeper.controllers" -}}
+{{- $scope := .Values.target.namespace -}}
+{{- $outside := "its namespace lies outside target.namespace" -}}
+{{- $table := list
+  (list "token-cleaner-controller" "tokencleaner" (ternary "" $outside (has $scope (list "" .Values.tokenCleaner.namespace))))
+  (list "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "")
+  (list "legacy-token-tracking-controller" "legacy-token-tracking" (ternary "" $outside (has $scope (list "" "kube-system"))))
+  (list "prometheus-token-controller" "prometheus-token" (ternary "prometheus.url is not set" "" (empty .Values.prometheus.url)))
+-}}
+{{- $chosen := .Values.controllers -}}
+{{- $running := dict -}}
+{{- range $table -}}
+  {{- $name := index . 0 -}}
+  {{- $alias := index . 1 -}}
+  {{- $obstacle := index . 2 -}}
+  {{- $on := or (has $name $chosen) (has $alias $chosen) -}}
+  {{- $off := or (has (print "-" $name) $chosen) (has (print "-" $alias) $chosen) -}}
+  {{- if and $on $off -}}
+    {{- fail (printf "controllers: %s is turned both on and off: keep one" $name) -}}
+  {{- else if and $on $obstacle -}}
+    {{- fail (printf "controllers: %s cannot run because %s: change that, or leave the controller out" $name $obstacle) -}}
+  {{- else if and (or $on (has "*" $chosen)) (not $off) (not $obstacle) -}}
+    {{- $_ := set $running $alias true -}}
+  {{- end -}}
+{{- end -}}
+{{- if not $running -}}
+  {{- fail "controllers: this leaves no controller to run: add '*' or a name" -}}
+{{- end -}}
+{{- toJson $running -}}
+{{- end -}}
+
+{{/* 80% of a memory quantity. The rest is for the binary's own pages, which Go does not count. */}}
+{{- define "credkeeper.goMemoryLimit" -}}
+{{- $quantity := kindIs "string" . | ternary . (toString (int64 .)) -}}
+{{- $number := regexFind "^[0-9.]+" $quantity -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
+{{- $unit := get $units (trimPrefix $number $quantity) -}}
+{{- if not (and $number $unit) -}}
+  {{- fail (printf "resources.limits.memory: cannot read %q: write it like 128Mi or 1Gi" $quantity) -}}
+{{- end -}}
+{{- div (int64 (mulf $number $unit 0.8)) 1048576 }}MiB
+{{- end -}}
+
+{{/* A projected volume's source that puts one key of a ConfigMap or a Secret at ca.crt. */}}
+{{- define "credkeeper.caSource" -}}
+- {{ .configMap | empty | ternary "secret" "configMap" }}:
+    name: {{ or .configMap .secret | quote }}
+    items:
+      - {key: {{ quote .key }}, path: ca.crt}
+{{- end -}}

@@ -1,0 +1,81 @@
+{{- define "credkeeper.args" -}}
+{{- $args := list
+  (print "--controllers=" (join "," .Values.controllers))
+  (print "--leader-elect-resource-name=" .Values.leaderElection.leaseName)
+  (print "--token-secret-namespace=" .Values.tokenCleaner.namespace)
+  (print "--secure-port=" (int .Values.serving.securePort))
+-}}
+{{- range $args }}
+- {{ quote . }}
+{{- end }}
+{{- with .Values.serving.plainPort }}
+- "--metrics-bind-address=:{{ int . }}"
+{{- end }}
+{{- if .Values.serving.tlsSecret }}
+- "--tls-cert-file=/etc/credkeeper/serving/tls.crt"
+- "--tls-private-key-file=/etc/credkeeper/serving/tls.key"
+{{- end }}
+{{- with .Values.target.namespace }}
+- "--target-namespace={{ . }}"
+{{- end }}
+{{- if .Values.target.kubeconfig.secret }}
+- "--target-kubeconfig=/etc/credkeeper/target/{{ .Values.target.kubeconfig.key }}"
+{{- end }}
+{{- if or .Values.rootCA.configMap .Values.rootCA.secret }}
+- "--root-ca-file=/etc/credkeeper/root-ca/ca.crt"
+{{- end }}
+{{- with .Values.prometheus }}
+{{- with .url }}
+- {{ print "--prometheus-url=" . | quote }}
+{{- end }}
+{{- if .allowHTTP }}
+- "--prometheus-allow-http"
+{{- end }}
+{{- if or .ca.configMap .ca.secret }}
+- "--prometheus-ca-file=/etc/credkeeper/prometheus-ca/ca.crt"
+{{- end }}
+{{- with .token.secret }}
+- "--prometheus-token-secret={{ $.Release.Namespace }}/{{ . }}"
+{{- end }}
+{{- if .token.audience }}
+- "--prometheus-token-file=/etc/credkeeper/prometheus-token/token"
+{{- end }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{/* The sources of each projected volume, by its name. */}}
+{{- define "credkeeper.volumes" -}}
+{{- with .Values.serving.tlsSecret }}
+serving:
+  - secret: {name: {{ quote . }}}
+{{- end }}
+{{- with .Values.target.kubeconfig.secret }}
+target:
+  - secret: {name: {{ quote . }}}
+{{- end }}
+{{- range $name, $source := dict "root-ca" .Values.rootCA "prometheus-ca" .Values.prometheus.ca }}
+{{- if or $source.configMap $source.secret }}
+{{ $name }}:
+  {{- include "credkeeper.caSource" $source | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- with .Values.prometheus.token.audience }}
+prometheus-token:
+  - serviceAccountToken: {path: token, audience: {{ quote . }}, expirationSeconds: 3600}
+{{- end }}
+{{- if .Values.rootCA.onlyPublisher }}
+service-account:
+  - serviceAccountToken: {path: token, expirationSeconds: 3600}
+  {{- include "credkeeper.caSource" .Values.rootCA | nindent 2 }}
+  - downwardAPI:
+      items:
+        - {path: namespace, fieldRef: {fieldPath: metadata.namespace}}
+{{- end }}
+{{- end -}}
+
+{{- define "credkeeper.probePort" -}}
+{{- if .Values.serving.securePort }}port: https, scheme: HTTPS{{ else }}port: http{{ end -}}
+{{- end -}}

@@ -1,0 +1,82 @@
+{{/*
+Binds rules to a subject: with a Role in the namespace, or with a ClusterRole if that is empty.
+Takes a list: the root context, the subject, the purpose, the namespace, and the rules as YAML.
+*/}}
+{{- define "credkeeper.grant" -}}
+{{- $root := index . 0 -}}
+{{- $namespace := index . 3 -}}
+{{- $kind := $namespace | empty | ternary "ClusterRole" "Role" -}}
+{{- /* Releases of one name in two namespaces must not collide. */ -}}
+{{- $name := printf "%s:%s:%s" (include "credkeeper.name" $root) $root.Release.Namespace (index . 2) -}}
+{{- $metadata := dict "name" $name "labels" (include "credkeeper.labels" $root | fromYaml) -}}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- index . 4 | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name }}
+subjects:
+  {{- index . 1 | list | toYaml | nindent 2 }}
+{{- end -}}
+
+{{- define "credkeeper.rules.events" }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end -}}
+
+{{/* Keeping one named object. RBAC cannot narrow create by name. Takes a list: group, resource, name. */}}
+{{- define "credkeeper.rules.keep" }}
+- apiGroups: [{{ index . 0 | quote }}]
+  resources: [{{ index . 1 }}]
+  resourceNames: [{{ index . 2 | quote }}]
+  verbs: [get, list, watch, update]
+- apiGroups: [{{ index . 0 | quote }}]
+  resources: [{{ index . 1 }}]
+  verbs: [create]
+{{- include "credkeeper.rules.events" . }}
+{{- end -}}
+
+{{- define "credkeeper.rules.tokenCleaner" }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, delete]
+{{- include "credkeeper.rules.events" . }}
+{{- end -}}
+
+{{- define "credkeeper.rules.rootCA" }}
+{{- include "credkeeper.rules.keep" (list "" "configmaps" "kube-root-ca.crt") }}
+{{- if not .Values.target.namespace }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch]
+{{- end }}
+{{- end -}}
+
+{{- define "credkeeper.rules.prometheusToken" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ quote .Values.prometheus.token.secret }}]
+  verbs: [list, watch]
+{{- include "credkeeper.rules.events" . }}
+{{- end -}}
+
+{{- define "credkeeper.rules.authDelegator" }}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end -}}

@@ -1,0 +1,40 @@
+{{- if .Values.rbac.create }}
+{{- $running := include "credkeeper.controllers" . | fromJson }}
+{{- $target := .Values.target }}
+{{- $subject := dict "kind" "ServiceAccount" "name" (include "credkeeper.name" .) "namespace" .Release.Namespace }}
+{{- with $target.rbacOnlyForUser }}
+  {{- $subject = dict "apiGroup" "rbac.authorization.k8s.io" "kind" "User" "name" . }}
+{{- end }}
+
+{{- /* In the target cluster. */}}
+{{- if or $target.rbacOnlyForUser (not $target.kubeconfig.secret) }}
+  {{- if omit $running "prometheus-token" }}
+    {{- $rules := include "credkeeper.rules.keep" (list "coordination.k8s.io" "leases" .Values.leaderElection.leaseName) }}
+    {{- include "credkeeper.grant" (list . $subject "leader-election" (or $target.namespace "kube-system") $rules) }}
+  {{- end }}
+  {{- if hasKey $running "tokencleaner" }}
+    {{- $rules := include "credkeeper.rules.tokenCleaner" . }}
+    {{- include "credkeeper.grant" (list . $subject "token-cleaner" .Values.tokenCleaner.namespace $rules) }}
+  {{- end }}
+  {{- if hasKey $running "root-ca-cert-publisher" }}
+    {{- $rules := include "credkeeper.rules.rootCA" . }}
+    {{- include "credkeeper.grant" (list . $subject "root-ca-publisher" $target.namespace $rules) }}
+  {{- end }}
+  {{- if hasKey $running "legacy-token-tracking" }}
+    {{- $rules := include "credkeeper.rules.keep" (list "" "configmaps" "kube-apiserver-legacy-service-account-token-tracking") }}
+    {{- include "credkeeper.grant" (list . $subject "legacy-token-tracking" "kube-system" $rules) }}
+  {{- end }}
+{{- end }}
+
+{{- /* At home. */}}
+{{- if not $target.rbacOnlyForUser }}
+  {{- if and (hasKey $running "prometheus-token") .Values.prometheus.token.secret }}
+    {{- $rules := include "credkeeper.rules.prometheusToken" . }}
+    {{- include "credkeeper.grant" (list . $subject "prometheus-token" .Release.Namespace $rules) }}
+  {{- end }}
+  {{- if .Values.serving.securePort }}
+    {{- $rules := include "credkeeper.rules.authDelegator" . }}
+    {{- include "credkeeper.grant" (list . $subject "auth-delegator" "" $rules) }}
+  {{- end }}
+{{- end }}
+{{- end }}

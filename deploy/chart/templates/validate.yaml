@@ -1,0 +1,41 @@
+{{- /* What the schema could refuse only with an obscure message. This file renders nothing. */ -}}
+{{- $_ := include "credkeeper.controllers" . -}}
+
+{{- range $path, $source := dict "rootCA" .Values.rootCA "prometheus.ca" .Values.prometheus.ca -}}
+  {{- if and $source.configMap $source.secret -}}
+    {{- fail (printf "%s: both configMap and secret are set: choose one" $path) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- with .Values.rootCA -}}
+  {{- if eq .configMap "kube-root-ca.crt" -}}
+    {{- fail "rootCA.configMap: kube-root-ca.crt is what the publisher writes, so it cannot be the source: copy the bundle to a ConfigMap of another name" -}}
+  {{- else if and .onlyPublisher (not (or .configMap .secret)) -}}
+    {{- fail "rootCA.onlyPublisher: the pods need a CA to reach the API server: set rootCA.configMap or rootCA.secret" -}}
+  {{- else if and .onlyPublisher $.Values.target.kubeconfig.secret -}}
+    {{- fail "rootCA.onlyPublisher: with target.kubeconfig the pods run in another cluster, which has its own CA: leave it false" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- with .Values.prometheus -}}
+  {{- $tokens := len (compact (values .token)) -}}
+  {{- if and .url (ne $tokens 1) -}}
+    {{- fail "prometheus.token: set exactly one of secret, audience and podToken. Prefer the first two: the pod's own token can read kube-system's Secrets" -}}
+  {{- else if and (not .url) (or $tokens .ca.configMap .ca.secret) -}}
+    {{- fail "prometheus.url: it is missing, though other prometheus values are set: add it, or drop them" -}}
+  {{- else if and (hasPrefix "http://" .url) (not .allowHTTP) -}}
+    {{- fail "prometheus.url: the token would travel unencrypted: use https, or set prometheus.allowHTTP" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- with .Values.serving -}}
+  {{- if eq (int .securePort) (int .plainPort) -}}
+    {{- fail "serving: securePort and plainPort are equal: the probes need one that is not 0, and the two cannot share a port" -}}
+  {{- else if and .tlsSecret (not .securePort) -}}
+    {{- fail "serving.tlsSecret: the secure port is off: set serving.securePort, or drop the Secret" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if and .Values.target.rbacOnlyForUser (not .Values.rbac.create) -}}
+  {{- fail "target.rbacOnlyForUser: with rbac.create=false there is nothing to install: drop one of them" -}}
+{{- end -}}

@@ -1,0 +1,92 @@
+# No image is published: build one with `make image`, then load it or push it.
+image:
+  repository: credkeeper
+  tag: dev
+  # sha256:..., which takes the tag's place.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# As --controllers. A controller that is off gets no permissions.
+controllers: ["*"]
+
+leaderElection:
+  # The Lease lives in the target cluster: in target.namespace, or else kube-system.
+  leaseName: credkeeper
+
+target:
+  # Act in this namespace only, with Roles in place of ClusterRoles.
+  namespace: ""
+  # Act on another cluster. The release then holds none of the target's RBAC.
+  kubeconfig:
+    secret: ""
+    key: kubeconfig
+  # Install nothing but the target's RBAC, bound to this user: the one in that kubeconfig.
+  rbacOnlyForUser: ""
+
+tokenCleaner:
+  namespace: kube-system
+
+# The bundle to keep in every namespace, from a ConfigMap or a Secret in the
+# release's namespace. With neither, the publisher only fills gaps.
+rootCA:
+  configMap: ""
+  secret: ""
+  key: ca.crt
+  # Nothing else publishes kube-root-ca.crt, so the pods must start without it.
+  onlyPublisher: false
+
+# The Prometheus that the daemon calls. To be scraped, see serviceMonitor.
+prometheus:
+  url: ""
+  allowHTTP: false
+  ca:
+    configMap: ""
+    secret: ""
+    key: ca.crt
+  # With a URL, choose exactly one.
+  token:
+    # A Secret in the release's namespace, with the key prometheusAuthToken.
+    secret: ""
+    # A projected token for this audience, which the API server does not accept.
+    audience: ""
+    # The pod's own token, with all of the daemon's permissions.
+    podToken: false
+
+serving:
+  # HTTPS, where the home cluster vouches for callers. 0 turns it off.
+  securePort: 10269
+  # A kubernetes.io/tls Secret. Without one, the certificate is self-signed.
+  tlsSecret: ""
+  # Health and metrics over plain HTTP, for anyone. 0 turns it off.
+  plainPort: 0
+
+rbac:
+  create: true
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# GOMEMLIMIT is 80% of the memory limit.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 128Mi
+
+priorityClassName: ""
+tolerations: []
+nodeSelector: {}
+podLabels: {}
+podAnnotations: {}
+
+# Further flags, such as --v=2. RBAC does not follow them.
+extraArgs: []
