@@ -2,23 +2,38 @@ package options
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
 )
 
-// Serving configures the HTTP ports.
+// Serving configures the HTTPS port and the plain one.
 type Serving struct {
-	MetricsBindAddress string
+	BindAddress        string
 	SecurePort         int
+	CertFile, KeyFile  string
+	TLSMinVersion      string
+	AlwaysAllowPaths   []string
+	Profiling          bool
+	MetricsBindAddress string
 }
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *Serving) AddFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&o.BindAddress, "bind-address", "0.0.0.0", "The IP address of the HTTPS port. 0.0.0.0 and :: both mean every address.")
+	fs.IntVar(&o.SecurePort, "secure-port", 10269, "The HTTPS port, whose callers the home cluster vouches for; 0 turns it off.")
+	fs.StringVar(&o.CertFile, "tls-cert-file", "", "The serving certificate, followed by any intermediates. Reloaded on change. Without it, one is self-signed in memory.")
+	fs.StringVar(&o.KeyFile, "tls-private-key-file", "", "The key of --tls-cert-file.")
+	fs.StringVar(&o.TLSMinVersion, "tls-min-version", "VersionTLS12", "The oldest TLS version to accept: "+strings.Join(cliflag.TLSPossibleVersions(), ", ")+".")
+	fs.StringSliceVar(&o.AlwaysAllowPaths, "authorization-always-allow-paths", []string{"/healthz", "/readyz", "/livez"},
+		"Paths of the HTTPS port that need no token. A final * matches any ending.")
+	fs.BoolVar(&o.Profiling, "profiling", false, "Serve /debug/pprof/ on the HTTPS port.")
 	fs.StringVar(&o.MetricsBindAddress, "metrics-bind-address", "",
 		"Serve health and metrics on this host:port, over plain HTTP and to anyone. Off when empty or 0.")
-	fs.IntVar(&o.SecurePort, "secure-port", 0, "The HTTPS port; 0 turns it off.")
 }
 
 // ServesPlain reports whether the plain HTTP port is on.
@@ -27,6 +42,17 @@ func (o *Serving) ServesPlain() bool {
 }
 
 func (o *Serving) validate(p *problems) {
+	p.check(net.ParseIP(o.BindAddress) != nil, "bind-address", fmt.Sprintf("%q is not an IP address: use one such as 127.0.0.1, without a port", o.BindAddress))
+	p.check(o.SecurePort >= 0 && o.SecurePort <= math.MaxUint16, "secure-port", fmt.Sprintf("%d is not a port: use 1 to 65535, or 0 for none", o.SecurePort))
+	p.check(o.CertFile == "" || o.KeyFile != "", "tls-private-key-file", "it is missing, and --tls-cert-file needs it")
+	p.check(o.KeyFile == "" || o.CertFile != "", "tls-cert-file", "it is missing, and --tls-private-key-file needs it")
+	_, err := cliflag.TLSVersion(o.TLSMinVersion)
+	p.check(err == nil, "tls-min-version", fmt.Sprintf("%q is unknown: use one of %s", o.TLSMinVersion, strings.Join(cliflag.TLSPossibleVersions(), ", ")))
+	for _, path := range o.AlwaysAllowPaths {
+		p.check(!strings.Contains(strings.TrimSuffix(path, "*"), "*"), "authorization-always-allow-paths",
+			fmt.Sprintf("%q has a * inside: use it only at the end", path))
+	}
+	p.check(!o.Profiling || o.SecurePort != 0, "profiling", "it is served on the HTTPS port: set --secure-port")
 	if o.ServesPlain() {
 		_, port, splitErr := net.SplitHostPort(o.MetricsBindAddress)
 		_, portErr := strconv.ParseUint(port, 10, 16)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -51,6 +52,13 @@ func (c *Cluster) Warn(ctx context.Context, about corev1.ObjectReference, reason
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		logger.Info("Cannot record the Event", "err", err)
 	}
+}
+
+// WarnOfProcess is Warn for a problem with credkeeper's own configuration. Its
+// Event is about kube-system, or the one namespace in which controllers act.
+func (c *Cluster) WarnOfProcess(ctx context.Context, reason, message string) {
+	namespace := cmp.Or(c.Namespace(), metav1.NamespaceSystem)
+	c.Warn(ctx, corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Namespace: namespace, Name: namespace}, reason, message)
 }
 
 func truncate(text string, limit int) string {

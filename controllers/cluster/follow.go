@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +8,6 @@ import (
 	"reflect"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -97,9 +94,7 @@ func (r *reloader) try(ctx context.Context, next *link) error {
 }
 
 func (r *reloader) report(ctx context.Context, err error) {
-	namespace := cmp.Or(r.cluster.Namespace(), metav1.NamespaceSystem)
-	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Namespace: namespace, Name: namespace}
-	r.cluster.Warn(ctx, about, "KubeconfigRefused", fmt.Sprintf("Keeping the connection as it is: %v", err))
+	r.cluster.WarnOfProcess(ctx, "KubeconfigRefused", fmt.Sprintf("Keeping the connection as it is: %v", err))
 }
 
 func sameCredentials(a, b *rest.Config) bool {

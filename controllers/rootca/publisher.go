@@ -4,12 +4,9 @@ package rootca
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,11 +34,10 @@ type Config struct {
 
 type publisher struct {
 	*view
-	cluster  *cluster.Cluster
-	client   corev1client.ConfigMapsGetter
-	file     *bundle.Bundle
-	syncs    *prometheus.CounterVec
-	duration *prometheus.HistogramVec
+	cluster *cluster.Cluster
+	client  corev1client.ConfigMapsGetter
+	file    *bundle.Bundle
+	metrics *metrics
 }
 
 // New returns the publisher. It fails if config.File is unfit to publish.
@@ -64,57 +60,48 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	}
 	workers, err := loop.New(env, loop.Config[string]{
 		Name: Name, Workers: config.Workers, Informers: p.informers(), Keys: p.namespaceNames, Sync: p.measuredSync,
+		Reset: func() { p.metrics.reset() },
 	})
 	if err != nil {
 		return nil, err
 	}
 	p.onChange(workers.Add)
-	p.syncs = prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "root_ca_cert_publisher_sync_total",
-		Help: "Namespace syncs, by HTTP status code.",
-	}, []string{"code"})
-	p.duration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name:    "root_ca_cert_publisher_sync_duration_seconds",
-		Help:    "How long namespace syncs take, by HTTP status code.",
-		Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
-	}, []string{"code"})
-	p.syncs.WithLabelValues("200")
-	p.duration.WithLabelValues("200")
-	return workers, errors.Join(env.Metrics.Register(p.syncs), env.Metrics.Register(p.duration))
+	p.metrics, err = newMetrics(env.Metrics)
+	return workers, err
 }
 
 func (p *publisher) measuredSync(ctx context.Context, namespace string) (time.Duration, error) {
 	started := time.Now()
 	err := p.sync(ctx, namespace)
-	code := "200"
-	if status := apierrors.APIStatus(nil); errors.As(err, &status) {
-		code = strconv.Itoa(int(status.Status().Code))
-	} else if err != nil {
-		code = "500"
-	}
-	p.syncs.WithLabelValues(code).Inc()
-	p.duration.WithLabelValues(code).Observe(time.Since(started).Seconds())
+	p.metrics.observeSync(time.Since(started), err)
 	return 0, err
 }
 
 func (p *publisher) sync(ctx context.Context, namespace string) error {
 	active, current, err := p.look(ctx, namespace)
-	if err != nil || !active {
+	if err != nil {
 		return err
+	}
+	if !active {
+		p.metrics.namespaces.Set(namespace, "")
+		return nil
 	}
 	todo := plan{bundle: p.file, authority: own}
 	if p.file == nil {
 		todo.authority = fillGaps
 	}
 	action := todo.decide(current)
-	if action == leave {
-		return nil
-	}
 	if todo.bundle == nil {
 		if todo.bundle, err = p.gapFiller(ctx); err != nil {
 			return err
 		}
 	}
+	p.metrics.showBundle(todo.bundle)
+	if action == leave {
+		p.metrics.namespaces.Set(namespace, upToDate)
+		return nil
+	}
+	p.metrics.namespaces.Set(namespace, behind)
 	configMaps := p.client.ConfigMaps(namespace)
 	var written *corev1.ConfigMap
 	if action == create {
@@ -136,6 +123,7 @@ func (p *publisher) sync(ctx context.Context, namespace string) error {
 		return err
 	}
 	p.configMaps.Wrote(written)
+	p.metrics.namespaces.Set(namespace, upToDate)
 	klog.FromContext(ctx).Info("Published the root CA", "configMap", cache.NewObjectName(namespace, bundle.ConfigMapName), "created", action == create)
 	return nil
 }

@@ -1,0 +1,161 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	authenticationv1client "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	authorizationv1client "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/internal/files"
+)
+
+const (
+	// verdictLifetime is how long a revoked token or permission may go on working.
+	verdictLifetime = 10 * time.Second
+	maxVerdicts     = 1024
+	reviewTimeout   = 5 * time.Second
+)
+
+// Guard lets a request through if the cluster accepts its bearer token and
+// allows its user the path.
+type Guard struct {
+	tokens      authenticationv1client.TokenReviewInterface
+	access      authorizationv1client.SubjectAccessReviewInterface
+	alwaysAllow []string
+	verdicts    *utilcache.LRUExpireCache
+	reviews     singleflight.Group
+}
+
+// verdict is the answer to one token's request. The zero verdict allows it.
+type verdict struct {
+	code   int
+	reason string
+}
+
+// NewGuard returns a Guard that asks the given cluster.
+func NewGuard(config *rest.Config, alwaysAllow []string) (*Guard, error) {
+	authentication, err := authenticationv1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	authorization, err := authorizationv1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Guard{
+		tokens:      authentication.TokenReviews(),
+		access:      authorization.SubjectAccessReviews(),
+		alwaysAllow: alwaysAllow,
+		verdicts:    utilcache.NewLRUExpireCache(maxVerdicts),
+	}, nil
+}
+
+// Protect returns next behind the guard.
+func (g *Guard) Protect(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The path that is judged must be the path that is served.
+		r = r.Clone(r.Context())
+		r.URL.Path, r.URL.RawPath = cleanPath(r.URL.Path), ""
+		v := g.judge(r)
+		if v.code == 0 {
+			next.ServeHTTP(w, r)
+			return
+		}
+		if v.code == http.StatusUnauthorized {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+		}
+		http.Error(w, v.reason, v.code)
+	})
+}
+
+func cleanPath(dirty string) string {
+	clean := path.Clean("/" + dirty)
+	if strings.HasSuffix(dirty, "/") && clean != "/" {
+		clean += "/"
+	}
+	return clean
+}
+
+func (g *Guard) isOpen(requested string) bool {
+	// Opening a health endpoint opens its single checks too.
+	if endpoint := path.Dir(requested); slices.Contains([]string{"/healthz", "/livez", "/readyz"}, endpoint) && g.isOpen(endpoint) {
+		return true
+	}
+	return slices.ContainsFunc(g.alwaysAllow, func(pattern string) bool {
+		prefix, wild := strings.CutSuffix("/"+strings.TrimPrefix(pattern, "/"), "*")
+		return requested == prefix || (wild && strings.HasPrefix(requested, prefix))
+	})
+}
+
+func (g *Guard) judge(r *http.Request) verdict {
+	if g.isOpen(r.URL.Path) {
+		return verdict{}
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > files.MaxToken {
+		return verdict{http.StatusUnauthorized, "Unauthorized: send a Kubernetes bearer token"}
+	}
+	wanted := authorizationv1.NonResourceAttributes{Verb: strings.ToLower(r.Method), Path: r.URL.Path}
+	digest := sha256.Sum256([]byte(token + "\n" + wanted.Verb + "\n" + wanted.Path))
+	key := string(digest[:])
+	if cached, found := g.verdicts.Get(key); found {
+		return cached.(verdict)
+	}
+
+	reviewed, err, _ := g.reviews.Do(key, func() (any, error) {
+		// Other callers may be waiting for this review, so it outlives this one.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), reviewTimeout)
+		defer cancel()
+		v, err := g.review(ctx, token, wanted)
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot review a caller, so refusing it")
+			return nil, err
+		}
+		g.verdicts.Add(key, v, verdictLifetime)
+		return v, nil
+	})
+	if err != nil {
+		return verdict{http.StatusServiceUnavailable, "The cluster cannot be asked about this caller now"}
+	}
+	return reviewed.(verdict)
+}
+
+func (g *Guard) review(ctx context.Context, token string, wanted authorizationv1.NonResourceAttributes) (verdict, error) {
+	identity, err := g.tokens.Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	if err != nil {
+		return verdict{}, err
+	}
+	if !identity.Status.Authenticated {
+		return verdict{http.StatusUnauthorized, "Unauthorized: the cluster does not accept this token"}, nil
+	}
+
+	user := identity.Status.User
+	extra := map[string]authorizationv1.ExtraValue{}
+	for name, values := range user.Extra {
+		extra[name] = authorizationv1.ExtraValue(values)
+	}
+	access, err := g.access.Create(ctx, &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: extra, NonResourceAttributes: &wanted,
+	}}, metav1.CreateOptions{})
+	if err != nil {
+		return verdict{}, err
+	}
+	if !access.Status.Allowed {
+		return verdict{http.StatusForbidden, fmt.Sprintf("Forbidden: user %q needs the verb %q on the non-resource URL %.200q", user.Username, wanted.Verb, wanted.Path)}, nil
+	}
+	return verdict{}, nil
+}
