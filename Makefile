@@ -8,6 +8,9 @@ E2E_FLAGS ?=
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_PARALLEL ?= 4
 
+# The architectures of `make image`.
+ARCHS ?= amd64 arm64
+
 # One setting for every target, so that all share a build cache.
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
@@ -17,7 +20,7 @@ fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; d
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install test test-unit test-e2e demo generate
+.PHONY: help build install image test test-unit test-e2e demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated
 
 help: ## List the targets
@@ -28,6 +31,12 @@ build: ## Build bin/credkeeper
 
 install: ## Install credkeeper into GOBIN
 	go install -ldflags "$(LDFLAGS)" ./cmd/credkeeper
+
+image: ## Build container images in dist/ (PUSH=registry/repository:tag also pushes them)
+	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch GOAMD64=v1 GOARM64=v8.0 \
+		go build -buildvcs=false -ldflags "$(LDFLAGS)" -o dist/$$arch/credkeeper ./cmd/credkeeper || exit; done
+	go -C test build -o ../bin/image ./image
+	bin/image -push="$(PUSH)" $(ARCHS:%=dist/%/credkeeper)
 
 demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits afterwards)
 	$(call fetch,etcd kube-apiserver prometheus $(if $(filter 1,$(DEMO_ONCE)),,kubectl))
@@ -40,12 +49,13 @@ test-unit: ## Run the unit tests with the race detector
 	CGO_ENABLED=1 go test -race ./...
 
 test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)
-	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)
+	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus helm kubectl)
 	CREDKEEPER_BINARY="$(CURDIR)/bin/credkeeper" \
-		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m ./harness ./e2e $(E2E_FLAGS)
+		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m ./harness ./e2e ./deploy ./image $(E2E_FLAGS)
 
 generate: ## Rewrite the generated files
 	go run ./hack/flagdoc > docs/flags.md
+	hack/manifest.sh > deploy/install.yaml
 
 verify: verify-format verify-tidy verify-vet verify-lint verify-generated ## Check format, modules, lint and generated files
 
@@ -63,3 +73,4 @@ verify-lint:
 
 verify-generated:
 	@go run ./hack/flagdoc | diff -u docs/flags.md - || { echo "docs/flags.md is stale: run make generate"; exit 1; }
+	@hack/manifest.sh | diff -u deploy/install.yaml - || { echo "deploy/install.yaml is stale: run make generate"; exit 1; }

@@ -46,16 +46,14 @@ groups:
         annotations:
           summary: "credkeeper's Prometheus token is {{ $labels.status }}."
       - alert: CredkeeperPrometheusTokenExpiring
-        # The kubelet renews an hour's token with 12 minutes left, so only a token that was never
-        # seen to change gets a day's notice.
+        # The kubelet renews an hour's token with 12 minutes left, so only a token that has not
+        # changed for a day gets a day's notice.
         expr: |
-          min by (namespace, job) (
-            (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 300
-            or (
-              (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 86400
-              and credkeeper_prometheus_token_expiry_timestamp_seconds == credkeeper_prometheus_token_expiry_timestamp_seconds offset 1d
-            )
-          )
+          min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 300
+          or (
+            min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0)
+            == min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds offset 1d)
+          ) - time() < 86400
         for: 1m
         labels: {severity: warning}
         annotations:

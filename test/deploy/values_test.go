@@ -1,0 +1,82 @@
+package deploy
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+func render(t *testing.T, values string, args ...string) (string, error) {
+	t.Helper()
+	return execute(t, "helm", append([]string{"template", name, deployFile(t, "chart"), "--kube-version=1.30.0", "--set=" + values}, args...)...)
+}
+
+func TestBadValuesAreRefusedWithTheMend(t *testing.T) {
+	t.Parallel()
+	const url = "prometheus.url=https://prometheus.invalid"
+	for _, c := range []struct{ values, want string }{
+		{"replica=3", "'replica' not allowed"},
+		{"controllers={tokenclener}", "/controllers/0"},
+		{"controllers={-tokencleaner}", "no controller to run"},
+		{"controllers={tokencleaner,-token-cleaner-controller}", "both on and off"},
+		{"controllers={legacy-token-tracking},target.namespace=a", "outside target.namespace"},
+		{"controllers={prometheus-token}", "prometheus.url is not set"},
+		{url, "exactly one of secret, audience and podToken"},
+		{url + ",prometheus.token.secret=a,prometheus.token.podToken=true", "exactly one"},
+		{"prometheus.token.secret=a", "prometheus.url: it is missing"},
+		{"prometheus.url=http://prometheus.invalid,prometheus.token.podToken=true", "prometheus.allowHTTP"},
+		{"rootCA.configMap=a,rootCA.secret=b", "choose one"},
+		{"rootCA.configMap=kube-root-ca.crt", "cannot be the source"},
+		{"rootCA.onlyPublisher=true", "set rootCA.configMap or rootCA.secret"},
+		{"rootCA.onlyPublisher=true,rootCA.secret=a,target.kubeconfig.secret=b", "another cluster"},
+		{"serving.securePort=0", "the probes need one"},
+		{"serving.securePort=0,serving.plainPort=8080,serving.tlsSecret=a", "the secure port is off"},
+		{"target.rbacOnlyForUser=a,rbac.create=false", "nothing to install"},
+		{"resources.limits.memory=128MB", "like 128Mi"},
+	} {
+		_, err := render(t, c.values)
+		assert.ErrorContains(t, err, c.want, c.values)
+	}
+}
+
+func TestValuesReachTheManifest(t *testing.T) {
+	t.Parallel()
+	digest := "sha256:" + strings.Repeat("0", 64)
+	for _, c := range []struct{ values, want string }{
+		{"resources.limits.memory=1.25Gi", "value: 1024MiB"},
+		{"resources.limits.memory=100M", "value: 76MiB"},
+		{"resources.limits.memory=104857600", "value: 80MiB"},
+		{"image.digest=" + digest, "image: credkeeper@" + digest},
+		{"priorityClassName=high", "priorityClassName: high"},
+		{"tolerations[0].operator=Exists", "- operator: Exists"},
+		{"serviceMonitor.enabled=true,serviceMonitor.labels.release=ours", "release: ours"},
+		{"serviceMonitor.enabled=true,serving.tlsSecret=a", "serverName: credkeeper.default.svc"},
+		{"serviceMonitor.enabled=true,serving.plainPort=8080", "- port: http\n"},
+	} {
+		manifest, err := render(t, c.values)
+		require.NoError(t, err)
+		assert.Contains(t, manifest, c.want, c.values)
+	}
+}
+
+func TestPrometheusRuleHoldsTheRuleFile(t *testing.T) {
+	t.Parallel()
+	manifest, err := render(t, "prometheusRule.enabled=true", "--show-only=templates/monitoring.yaml")
+	require.NoError(t, err)
+	var resource struct{ Spec ruleFile }
+	require.NoError(t, yaml.Unmarshal([]byte(manifest), &resource))
+	assert.Equal(t, decode[ruleFile](t, alertsFile), resource.Spec)
+}
+
+// decode reads a YAML or JSON file under deploy/.
+func decode[V any](t *testing.T, path string) (value V) {
+	t.Helper()
+	content, err := os.ReadFile(deployFile(t, path))
+	require.NoError(t, err)
+	require.NoError(t, yaml.Unmarshal(content, &value))
+	return value
+}
