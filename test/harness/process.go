@@ -26,13 +26,19 @@ type Process struct {
 // but env, so that it cannot find the machine's kubeconfig.
 func StartProcess(t T, program string, args, env []string) *Process {
 	t.Helper()
-	log := createLog(t, filepath.Base(program))
 	argv := append(tethered(program), args...)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = append([]string{"HOME=" + t.TempDir()}, env...)
-	cmd.Stdout, cmd.Stderr = log, log
 	// Ctrl-C reaches the parent alone, which then stops its children in order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return StartCommand(t, filepath.Base(program), cmd)
+}
+
+// StartCommand runs cmd as the caller has set it up, and keeps its log under name.
+func StartCommand(t T, name string, cmd *exec.Cmd) *Process {
+	t.Helper()
+	log := createLog(t, name)
+	cmd.Stdout, cmd.Stderr = log, log
 	Check(t, cmd.Start())
 
 	p := &Process{LogFile: log.Name(), cmd: cmd, exited: make(chan struct{})}
