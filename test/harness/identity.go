@@ -63,7 +63,12 @@ func Rule(resource string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{parsed.Group}, Resources: []string{parsed.Resource}, Verbs: verbs}
 }
 
-// Grant binds resource rules to user by a Role, or by a ClusterRole if
+// PathRule allows GET on paths such as "/metrics". Grant it with no namespace.
+func PathRule(paths ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{NonResourceURLs: paths, Verbs: []string{"get"}}
+}
+
+// Grant binds rules to user by a Role, or by a ClusterRole if
 // namespace is empty, and waits until they are in force.
 func (c *Cluster) Grant(t T, user, namespace string, rules ...rbacv1.PolicyRule) {
 	t.Helper()
@@ -90,12 +95,8 @@ func (c *Cluster) Grant(t T, user, namespace string, rules ...rbacv1.PolicyRule)
 
 func (c *Cluster) waitUntilAllowed(t T, user, namespace string, rule rbacv1.PolicyRule) {
 	t.Helper()
-	action := &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
-	action.Resource, action.Subresource, _ = strings.Cut(rule.Resources[0], "/")
-	if len(rule.ResourceNames) > 0 {
-		action.Name = rule.ResourceNames[0]
-	}
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: user, ResourceAttributes: action}}
+	review := &authorizationv1.SubjectAccessReview{Spec: firstAction(namespace, rule)}
+	review.Spec.User = user
 	Eventually(t, "a grant to take effect", func() error {
 		answer, err := c.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), review, metav1.CreateOptions{})
 		if err != nil {
@@ -103,6 +104,19 @@ func (c *Cluster) waitUntilAllowed(t T, user, namespace string, rule rbacv1.Poli
 		}
 		return Equal(answer.Status.Allowed, true)
 	})
+}
+
+func firstAction(namespace string, rule rbacv1.PolicyRule) authorizationv1.SubjectAccessReviewSpec {
+	if len(rule.NonResourceURLs) > 0 {
+		action := &authorizationv1.NonResourceAttributes{Verb: rule.Verbs[0], Path: rule.NonResourceURLs[0]}
+		return authorizationv1.SubjectAccessReviewSpec{NonResourceAttributes: action}
+	}
+	action := &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
+	action.Resource, action.Subresource, _ = strings.Cut(rule.Resources[0], "/")
+	if len(rule.ResourceNames) > 0 {
+		action.Name = rule.ResourceNames[0]
+	}
+	return authorizationv1.SubjectAccessReviewSpec{ResourceAttributes: action}
 }
 
 // Kubeconfig writes config to a file, and returns its path.
