@@ -45,10 +45,16 @@ func (o *RootCA) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.File, "root-ca-file", "",
 		"The PEM bundle to keep in every namespace. Without it, only ConfigMaps that are missing or hold no certificate are written.")
 	fs.IntVar(&o.Workers, "concurrent-root-ca-syncs", 16, "How many namespaces are handled at once.")
+	fs.BoolVar(&o.SkipVerify, "root-ca-skip-verify", false, "Publish a bundle even if, unlike the one now published, it does not verify the API server's certificate.")
+	fs.BoolVar(&o.ReplaceImmutable, "root-ca-replace-immutable", false, "Delete and recreate a ConfigMap that must change but is immutable.")
+	fs.StringVar(&o.ClusterTrustBundle, "root-ca-cluster-trust-bundle", "", "Also keep the certificates in the ClusterTrustBundle of this name.")
 }
 
 func (o *RootCA) validate(p *problems) {
 	p.atLeastOne("concurrent-root-ca-syncs", o.Workers)
+	if o.ClusterTrustBundle != "" {
+		p.objectName("root-ca-cluster-trust-bundle", o.ClusterTrustBundle)
+	}
 }
 
 // Prometheus configures the Prometheus token controller.

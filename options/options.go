@@ -66,6 +66,8 @@ func (o *Options) Validate() error {
 	for _, s := range o.sections() {
 		s.group.validate(&found)
 	}
+	found.check(o.RootCA.ClusterTrustBundle == "" || o.Target.Namespace == "", "root-ca-cluster-trust-bundle",
+		"it is cluster-wide, so it cannot go with --target-namespace: drop one")
 	return errors.Join(found...)
 }
 

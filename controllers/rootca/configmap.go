@@ -1,10 +1,13 @@
 package rootca
 
 import (
+	"bytes"
+	"cmp"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
@@ -25,8 +28,13 @@ type published struct {
 	description unique.Handle[string]
 	// source is kube-system's bundle, if it passes the checks of a file.
 	source *bundle.Bundle
+	// writer is the field manager that last set the bundle, and writtenAt when, in Unix seconds.
+	writer    unique.Handle[string]
+	writtenAt int64
 
 	holdsCertificate bool
+	// frozen is set when the ConfigMap is immutable.
+	frozen bool
 	// tidy is set when ca.crt is the only key and there is a description.
 	tidy bool
 }
@@ -37,7 +45,13 @@ func summarize(configMap *corev1.ConfigMap) *published {
 		version:          configMap.ResourceVersion,
 		digest:           bundle.DigestOf(content),
 		holdsCertificate: bundle.HoldsCertificate(content),
+		frozen:           ptr.Deref(configMap.Immutable, false),
 		tidy:             len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
+	}
+	writer := lastWriter(configMap)
+	p.writer = unique.Make(cmp.Or(writer.Manager, "unknown"))
+	if writer.Time != nil {
+		p.writtenAt = writer.Time.Unix()
 	}
 	foreign := len(configMap.Labels) + len(configMap.Annotations) - 1 + len(configMap.Finalizers) + len(configMap.OwnerReferences)
 	if text != "" && len(text) <= maxKeptDescription && foreign == 0 && configMap.Immutable == nil {
@@ -48,6 +62,22 @@ func summarize(configMap *corev1.ConfigMap) *published {
 	}
 	return p
 }
+
+// lastWriter returns the manager that owns the bundle's key, or else the newest.
+func lastWriter(configMap *corev1.ConfigMap) (newest metav1.ManagedFieldsEntry) {
+	for _, entry := range configMap.ManagedFields {
+		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+bundle.ConfigMapKey+`"`)) {
+			return entry
+		}
+		if !entry.Time.Before(newest.Time) {
+			newest = entry
+		}
+	}
+	return newest
+}
+
+// holds reports whether the ConfigMap exists, with exactly b's bytes.
+func (p *published) holds(b *bundle.Bundle) bool { return p != nil && b != nil && p.digest == b.Digest }
 
 // rebuild returns the ConfigMap without its data, or nil if the summary does not tell enough.
 func (p *published) rebuild() *corev1.ConfigMap {

@@ -29,6 +29,9 @@ type metrics struct {
 	durations  *prometheus.HistogramVec
 	namespaces *tally.Tally[string, state]
 
+	held      prometheus.Gauge
+	contested *prometheus.GaugeVec
+
 	mu                   sync.Mutex
 	shown                *bundle.Bundle
 	bundleInfo, expiries *prometheus.GaugeVec
@@ -49,6 +52,11 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
 		}, []string{"code"}),
 		namespaces: tally.New[string]("credkeeper_root_ca_namespaces", "Active namespaces, by how their ConfigMap stands.", upToDate, behind, blocked),
+		held: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "credkeeper_root_ca_held",
+			Help: "1 while the file's bundle is held back, because it would lock pods out of the API server.",
+		}),
+		contested:  gauges("credkeeper_root_ca_contested", "1 while the publisher stands down for the rival that the label names.", "field_manager"),
 		bundleInfo: gauges("credkeeper_root_ca_bundle_info", "1, with the SHA-256 of the bundle that new namespaces get.", "fingerprint"),
 		expiries: gauges("credkeeper_root_ca_certificate_expiry_timestamp_seconds",
 			"When each certificate of that bundle expires.", "subject", "fingerprint"),
@@ -57,8 +65,9 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 		m.syncs.WithLabelValues(code)
 		m.durations.WithLabelValues(code)
 	}
+	m.showRival("")
 	var errs []error
-	for _, collector := range []prometheus.Collector{m.syncs, m.durations, m.namespaces, m.bundleInfo, m.expiries} {
+	for _, collector := range []prometheus.Collector{m.syncs, m.durations, m.namespaces, m.held, m.contested, m.bundleInfo, m.expiries} {
 		errs = append(errs, registerer.Register(collector))
 	}
 	return m, errors.Join(errs...)
@@ -92,6 +101,15 @@ func (m *metrics) showBundle(b *bundle.Bundle) {
 	for _, certificate := range b.Certificates {
 		subject := strings.ToValidUTF8(certificate.Subject.String(), "?")
 		m.expiries.WithLabelValues(subject, bundle.DigestOf(string(certificate.Raw)).String()).Set(float64(certificate.NotAfter.Unix()))
+	}
+}
+
+// showRival names the rival, or none if that is empty.
+func (m *metrics) showRival(manager string) {
+	m.contested.Reset()
+	series := m.contested.WithLabelValues(manager)
+	if manager != "" {
+		series.Set(1)
 	}
 }
 

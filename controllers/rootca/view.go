@@ -64,6 +64,11 @@ func (v *view) namespaceNames() []string {
 	return names
 }
 
+// lacksConfigMap sends no request.
+func (v *view) lacksConfigMap(namespace string) bool {
+	return !v.configMaps.Has(configMapIn(namespace))
+}
+
 // look returns whether a namespace is active, and its ConfigMap if it has one.
 func (v *view) look(ctx context.Context, namespace string) (active bool, current *published, err error) {
 	// The ConfigMap comes first: it may be gone because its namespace is going.

@@ -41,6 +41,8 @@ type Config[K comparable] struct {
 	Informers []Informer
 	// Keys lists what to sync when a term begins and at each resync.
 	Keys func() []K
+	// Urgent, when set, picks those of Keys that go ahead of the rest.
+	Urgent func(K) bool
 	// Sync brings one key in order. It is called again after the time that it
 	// returns, if that is positive, and with backoff after an error.
 	Sync func(context.Context, K) (time.Duration, error)
@@ -91,7 +93,11 @@ func (l *Loop[K]) AddFirst(key K) { l.queue.Load().addFirst(key) }
 // AddAll asks for a sync of every key.
 func (l *Loop[K]) AddAll() {
 	for _, key := range l.config.Keys() {
-		l.Add(key)
+		if l.config.Urgent != nil && l.config.Urgent(key) {
+			l.AddFirst(key)
+		} else {
+			l.Add(key)
+		}
 	}
 }
 

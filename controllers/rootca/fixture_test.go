@@ -1,0 +1,147 @@
+package rootca
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/testing/expect"
+	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/testing/testcert"
+)
+
+// fixture is a publisher on a fake API server, whose certificate it chooses.
+type fixture struct {
+	*testenv.Env
+	t        *testing.T
+	old, new *testcert.Pair
+	// outside and inside are the server's certificates, by the name asked for.
+	outside, inside atomic.Pointer[testcert.Pair]
+	publisher       *publisher
+	rollout         *rollout
+	stop            func()
+}
+
+// newFixture has the old CA published in kube-system, kube-public and two tenants' namespaces.
+func newFixture(t *testing.T, env *testenv.Env) *fixture {
+	f := &fixture{Env: env, t: t, old: testcert.NewCA(t, "old"), new: testcert.NewCA(t, "new")}
+	f.serve(f.old)
+	for _, name := range []string{"kube-system", "kube-public", "a", "b"} {
+		f.API.Put(namespace(name), configMap(name, f.old.PEM))
+	}
+	return f
+}
+
+func run(t *testing.T, test func(*testing.T, *fixture)) {
+	testenv.Run(t, func(t *testing.T, env *testenv.Env) { test(t, newFixture(t, env)) })
+}
+
+func (f *fixture) serve(ca *testcert.Pair) {
+	f.outside.Store(ca.Server(f.t))
+	f.inside.Store(ca.Server(f.t))
+}
+
+func (f *fixture) both() string { return f.old.PEM + f.new.PEM }
+
+// start runs a publisher that owns content, or that only fills gaps if that is empty.
+func (f *fixture) start(content string, config Config) {
+	f.t.Helper()
+	config.Workers = 16
+	var err error
+	f.publisher, err = newPublisher(f.Env.Env, config)
+	expect.NoError(f.t, err)
+	if content == "" {
+		f.publisher.planner = newGapFiller(f.publisher)
+	} else {
+		f.rollout, err = newRollout(f.Env.Env, f.publisher, f.parse(content), guard{skip: config.SkipVerify, chainFor: f.chainFor})
+		expect.NoError(f.t, err)
+	}
+	f.resume()
+}
+
+// resume begins a new term.
+func (f *fixture) resume() {
+	f.stop = expect.Running(f.t, f.publisher.Run)
+	testenv.Pass(0)
+}
+
+func (f *fixture) chainFor(_ context.Context, serverName string) ([]*x509.Certificate, error) {
+	if serverName == inClusterName {
+		return []*x509.Certificate{f.inside.Load().Certificate}, nil
+	}
+	return []*x509.Certificate{f.outside.Load().Certificate}, nil
+}
+
+func (f *fixture) parse(content string) *bundle.Bundle {
+	parsed, err := bundle.Parse(content)
+	expect.NoError(f.t, err)
+	return parsed
+}
+
+// want changes the file, and waits for as long as a trial takes.
+func (f *fixture) want(content string) {
+	f.rollout.want(f.t.Context(), f.parse(content))
+	testenv.Pass(trialPeriod)
+}
+
+func (f *fixture) put(objects ...fakeapi.Object) {
+	f.API.Put(objects...)
+	testenv.Pass(0)
+}
+
+func (f *fixture) stored(namespace string) *corev1.ConfigMap {
+	return cmp.Or(fakeapi.Get(f.API, configMap(namespace, "")), &corev1.ConfigMap{})
+}
+
+func (f *fixture) holds(content string, namespaces ...string) {
+	f.t.Helper()
+	for _, namespace := range namespaces {
+		expect.Equal(f.t, "bundle in "+namespace, f.stored(namespace).Data["ca.crt"], content)
+	}
+}
+
+func (f *fixture) writes() int {
+	return len(f.API.Requests("configmaps", "create", "update", "delete"))
+}
+
+// states are the counts of namespaces that are current, behind and blocked.
+func (f *fixture) states(want ...float64) {
+	f.t.Helper()
+	var got []float64
+	for _, s := range []state{upToDate, behind, blocked} {
+		got = append(got, f.Metric(`credkeeper_root_ca_namespaces{state="`+string(s)+`"}`))
+	}
+	expect.Equal(f.t, "current, behind and blocked", got, want)
+}
+
+// rival puts the old CA back in a namespace whenever it finds another.
+func (f *fixture) rival(namespace string) (stop func()) {
+	return expect.Running(f.t, func(ctx context.Context) {
+		for ; ctx.Err() == nil; time.Sleep(300 * time.Millisecond) {
+			if f.stored(namespace).Data["ca.crt"] != f.old.PEM {
+				theirs := configMap(namespace, f.old.PEM)
+				theirs.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "rival"}}
+				f.API.Put(theirs)
+			}
+		}
+	})
+}
+
+func namespace(name string) *corev1.Namespace {
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+}
+
+func configMap(namespace, content string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: bundle.ConfigMapName, Annotations: map[string]string{descriptionKey: "theirs"}},
+		Data:       map[string]string{"ca.crt": content},
+	}
+}

@@ -1,0 +1,141 @@
+package rootca
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
+	"github.com/credkeeper/credkeeper/internal/testing/expect"
+	"github.com/credkeeper/credkeeper/internal/testing/testcert"
+)
+
+func TestChangeIsTriedInKubeSystemFirst(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.start(f.both(), Config{})
+		testenv.Pass(trialPeriod - time.Millisecond)
+		f.holds(f.both(), "kube-system")
+		f.states(1, 3, 0)
+		testenv.Pass(time.Millisecond)
+		f.states(4, 0, 0)
+		expect.Equal(t, "writes", f.writes(), 4)
+		expect.Equal(t, "fingerprint", f.Metric(`credkeeper_root_ca_bundle_info{fingerprint="`+f.parse(f.both()).Digest.String()), 1)
+	})
+}
+
+func TestNewLeaderDoesNotRepeatAFinishedTrial(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		tried := configMap("kube-system", f.both())
+		tried.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "credkeeper", Time: new(metav1.Now())}}
+		f.put(tried)
+		testenv.Pass(time.Minute)
+		f.start(f.both(), Config{})
+		f.states(4, 0, 0)
+	})
+}
+
+func TestLockoutIsHeldUntilTheServerChanges(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.start(f.old.PEM, Config{})
+		testenv.Pass(trialPeriod)
+		f.want(f.new.PEM)
+		f.put(configMap("a", f.both()), namespace("c"))
+		f.holds(f.old.PEM, "kube-system", "a", "b", "c")
+		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAHeld"})
+
+		// A new leader knows only what the cluster tells, and kube-system's copy is unfit.
+		f.stop()
+		f.put(configMap("kube-system", f.old.PEM+f.old.KeyPEM))
+		f.resume()
+		f.put(namespace("d"))
+		testenv.Pass(time.Hour)
+		f.holds(f.old.PEM, "a", "d")
+		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 1)
+
+		f.serve(f.new)
+		testenv.Pass(recheckHold + trialPeriod)
+		f.holds(f.new.PEM, "kube-system", "a", "b", "c", "d")
+		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 0)
+	})
+}
+
+func TestGuard(t *testing.T) {
+	for name, tc := range map[string]struct {
+		prepare   func(*fixture)
+		config    Config
+		published bool
+		events    []string
+	}{
+		"only the in-cluster name is locked out": {
+			prepare: func(f *fixture) { f.outside.Store(f.new.Server(f.t)) }, events: []string{"RootCAHeld"},
+		},
+		"neither bundle verifies": {
+			prepare: func(f *fixture) { f.serve(testcert.NewCA(f.t, "other")) }, published: true, events: []string{"RootCAUnverified"},
+		},
+		"overridden": {prepare: func(*fixture) {}, config: Config{SkipVerify: true}, published: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, f *fixture) {
+				tc.prepare(f)
+				f.start(f.new.PEM, tc.config)
+				testenv.Pass(time.Minute)
+				expect.Equal(t, "published", f.stored("a").Data["ca.crt"] == f.new.PEM, tc.published)
+				expect.Equal(t, "Events", f.API.Warnings(), tc.events)
+			})
+		})
+	}
+}
+
+func TestStandsDownForARivalAndTakesOverWhenItLeaves(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		stop := f.rival("kube-system")
+		f.start(f.both(), Config{})
+		testenv.Pass(20 * time.Second)
+		expect.Equal(t, "tries", f.writes(), maxTries)
+		expect.Equal(t, "contested", f.Metric(`credkeeper_root_ca_contested{field_manager="rival"}`), 1)
+
+		// Tries after 30 s and 1, 2 and 4 minutes, then every 5.
+		testenv.Pass(23 * time.Minute)
+		expect.Equal(t, "tries", f.writes(), maxTries+7)
+		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAContested"})
+		f.put(namespace("c"), configMap("b", ""))
+		f.holds(f.both(), "c")
+		f.holds("", "b")
+		f.holds(f.old.PEM, "a")
+
+		stop()
+		testenv.Pass(maxStandDown)
+		f.states(5, 0, 0)
+		expect.Equal(t, "contested", f.Metric("credkeeper_root_ca_contested"), 0)
+		f.put(configMap("kube-system", "one edit"))
+		f.holds(f.both(), "kube-system")
+	})
+}
+
+func TestStandsDownForARivalThatComesLater(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.start(f.both(), Config{})
+		testenv.Pass(time.Hour)
+		before := f.writes()
+		f.rival("kube-system")
+		testenv.Pass(5 * time.Second)
+		f.put(configMap("a", f.old.PEM))
+		testenv.Pass(10 * time.Second)
+		expect.Equal(t, "tries", f.writes()-before, maxTries)
+	})
+}
+
+func TestStaleFileDoesNotTakeOverAfterTheServerHasMovedOn(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.serve(f.new)
+		stop := f.rival("kube-system")
+		f.start(f.new.PEM, Config{})
+		testenv.Pass(10 * time.Second)
+		stop()
+		f.serve(f.old)
+		testenv.Pass(time.Hour)
+		f.holds(f.old.PEM, "kube-system", "a")
+		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 1)
+	})
+}
