@@ -14,6 +14,7 @@ import (
 	"k8s.io/component-base/term"
 	"k8s.io/klog/v2"
 
+	"github.com/credkeeper/credkeeper/app/internal/report"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -74,6 +75,7 @@ which legacy tokens are tracked, and holds a current token for Prometheus.`,
 	for _, name := range sections.Order {
 		command.Flags().AddFlagSet(sections.FlagSet(name))
 	}
+	command.AddCommand(report.Commands(currentVersion())...)
 	command.SetHelpFunc(sectionedHelp(command, sections))
 	return command
 }

@@ -1,0 +1,96 @@
+// Package report holds the read-only subcommands. They read the cluster, not
+// the daemon, so they also serve where kube-controller-manager does the work.
+package report
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/quietlog"
+	"github.com/credkeeper/credkeeper/internal/tracking"
+	"github.com/credkeeper/credkeeper/options"
+)
+
+const requestTimeout = time.Minute
+
+// Commands returns the subcommands.
+func Commands(version string) []*cobra.Command {
+	return []*cobra.Command{statusCommand(version), waitCommand(version)}
+}
+
+// clients read the target cluster.
+type clients struct {
+	core     corev1client.CoreV1Interface
+	leases   coordinationv1client.LeasesGetter
+	metadata metadata.Interface
+	now      func(context.Context) (time.Time, error)
+}
+
+// newCommand adds the kubeconfig flags to command, and has it run against the cluster that they choose.
+func newCommand(version string, command *cobra.Command, run func(context.Context, clients, io.Writer) error) *cobra.Command {
+	var where options.Kubeconfig
+	where.AddFlags(command.Flags())
+	command.Args = cobra.NoArgs
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		c, err := connect(kubeconfig.Choice(where), version, command.Name())
+		if err == nil {
+			err = run(quietlog.Context(command.Context()), c, command.OutOrStdout())
+		}
+		if err != nil {
+			return errors.New(printableLines(err.Error())) // it may quote the cluster
+		}
+		return nil
+	}
+	return command
+}
+
+func connect(where kubeconfig.Choice, version, name string) (clients, error) {
+	_, source, err := where.Resolve()
+	if err != nil {
+		return clients{}, err
+	}
+	// Requests go one after another, which is limit enough.
+	target, err := cluster.Follow(source, cluster.Options{Version: version, QPS: -1})
+	if err != nil {
+		return clients{}, err
+	}
+	return newClients(target, name)
+}
+
+func newClients(target *cluster.Cluster, name string) (c clients, err error) {
+	config := target.Config(name)
+	config.Timeout, config.WarningHandlerWithContext = requestTimeout, rest.NoWarnings{}
+	c.now = target.Now
+	if c.core, err = corev1client.NewForConfig(config); err != nil {
+		return c, err
+	}
+	if c.leases, err = coordinationv1client.NewForConfig(config); err != nil {
+		return c, err
+	}
+	c.metadata, err = metadata.NewForConfig(config)
+	return c, err
+}
+
+// trackingSince returns the day on which legacy token tracking began, or zero if it is off.
+func (c clients) trackingSince(ctx context.Context) (time.Time, error) {
+	configMap, err := c.core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, tracking.ConfigMapName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return time.Time{}, nil
+	} else if err != nil {
+		return time.Time{}, err
+	}
+	since, _ := tracking.Since(configMap)
+	return since, nil
+}

@@ -1,0 +1,215 @@
+package report
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/credkeeper/credkeeper/internal/bootstraptoken"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/paging"
+)
+
+// status is the JSON of `credkeeper status`. A part that could not be read is null.
+type status struct {
+	Leader          *leaderStatus   `json:"leader"`
+	RootCA          *rootCAStatus   `json:"rootCA"`
+	BootstrapTokens *tokenCounts    `json:"bootstrapTokens"`
+	Tracking        *trackingStatus `json:"legacyTokenTracking"`
+}
+
+type leaderStatus struct {
+	Lease string `json:"lease"`
+	// Holder is empty if the Lease is absent, released or expired.
+	Holder  string    `json:"holder"`
+	Renewed time.Time `json:"renewed,omitzero"`
+}
+
+type rootCAStatus struct {
+	Bundles []bundleStatus `json:"bundles"`
+	Behind  []straggler    `json:"behind"`
+}
+
+type bundleStatus struct {
+	Fingerprint string `json:"fingerprint"`
+	Namespaces  int    `json:"namespaces"`
+	// Reference marks the bundle against which Behind is measured.
+	Reference    bool                `json:"reference"`
+	Certificates []certificateStatus `json:"certificates"`
+	Problem      string              `json:"problem,omitempty"`
+}
+
+type certificateStatus struct {
+	Subject string    `json:"subject"`
+	Expires time.Time `json:"expires"`
+}
+
+type tokenCounts struct {
+	Live          int `json:"live"`
+	Expired       int `json:"expired"`
+	NeverExpiring int `json:"neverExpiring"`
+	Malformed     int `json:"malformed"`
+}
+
+type trackingStatus struct {
+	// Since is empty if tracking is off.
+	Since string `json:"since"`
+}
+
+// statusScope is where to look.
+type statusScope struct {
+	only                                      *string
+	tokenNamespace, leaseNamespace, leaseName string
+}
+
+func statusCommand(version string) *cobra.Command {
+	command := &cobra.Command{Use: "status", Short: "Show the leader, the published root CAs, the bootstrap tokens and the tracking date"}
+	flags := command.Flags()
+	output, scope := addFormatFlag(flags), statusScope{only: addScopeFlag(flags)}
+	flags.StringVar(&scope.tokenNamespace, "token-secret-namespace", metav1.NamespaceSystem, "The namespace of the bootstrap tokens.")
+	flags.StringVar(&scope.leaseName, "leader-elect-resource-name", "credkeeper", "The name of the Lease.")
+	flags.StringVar(&scope.leaseNamespace, "leader-elect-resource-namespace", "", "The namespace of the Lease. Defaults to --target-namespace, or else kube-system.")
+	return newCommand(version, command, func(ctx context.Context, c clients, out io.Writer) error {
+		now, err := c.now(ctx)
+		if err != nil {
+			return err
+		}
+		found, err := c.status(ctx, scope, now)
+		return errors.Join(output.write(out, found), err)
+	})
+}
+
+// status reads all that it may, and returns an error for each part that it may not.
+func (c clients) status(ctx context.Context, scope statusScope, now time.Time) (s status, err error) {
+	only := *scope.only
+	var errs [4]error
+	s.Leader, errs[0] = c.leader(ctx, cmp.Or(scope.leaseNamespace, only, metav1.NamespaceSystem), scope.leaseName, now)
+	var namespaces survey
+	if namespaces, errs[1] = c.survey(ctx, only); errs[1] == nil {
+		s.RootCA = describeBundles(namespaces)
+	}
+	if only == "" || only == scope.tokenNamespace {
+		s.BootstrapTokens, errs[2] = c.countTokens(ctx, scope.tokenNamespace, now)
+	}
+	if only == "" || only == metav1.NamespaceSystem {
+		var since time.Time
+		if since, errs[3] = c.trackingSince(ctx); errs[3] == nil {
+			s.Tracking = &trackingStatus{Since: day(since)}
+		}
+	}
+	return s, errors.Join(errs[:]...)
+}
+
+func (c clients) leader(ctx context.Context, namespace, name string, now time.Time) (*leaderStatus, error) {
+	leader := &leaderStatus{Lease: namespace + "/" + name}
+	lease, err := c.leases.Leases(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return leader, nil
+	} else if err != nil {
+		return nil, err
+	}
+	leader.Renewed = ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).UTC()
+	if now.Sub(leader.Renewed) <= time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second {
+		leader.Holder = ptr.Deref(lease.Spec.HolderIdentity, "")
+	}
+	return leader, nil
+}
+
+// describeBundles measures against kube-system's bundle, which changes first in
+// a rollout, or else against the most common valid one.
+func describeBundles(namespaces survey) *rootCAStatus {
+	counts := map[*variant]int{}
+	for _, v := range namespaces {
+		if v != nil {
+			counts[v]++
+		}
+	}
+	variants := slices.SortedFunc(maps.Keys(counts), func(a, b *variant) int {
+		return cmp.Or(counts[b]-counts[a], bytes.Compare(a.digest[:], b.digest[:]))
+	})
+	var reference *bundle.Bundle
+	for _, v := range slices.Insert(slices.Clone(variants), 0, namespaces[metav1.NamespaceSystem]) {
+		if v != nil && reference == nil {
+			reference = v.bundle
+		}
+	}
+
+	described := &rootCAStatus{Bundles: []bundleStatus{}, Behind: namespaces.stragglers(reference)}
+	for _, v := range variants {
+		b := bundleStatus{Fingerprint: v.digest.String(), Namespaces: counts[v], Certificates: []certificateStatus{}}
+		if v.bundle == nil {
+			b.Problem = v.flaw.Error()
+		} else {
+			b.Reference = v.bundle == reference
+			for _, certificate := range v.bundle.Certificates {
+				b.Certificates = append(b.Certificates, certificateStatus{certificate.Subject.String(), certificate.NotAfter})
+			}
+		}
+		described.Bundles = append(described.Bundles, b)
+	}
+	return described
+}
+
+func (c clients) countTokens(ctx context.Context, namespace string, now time.Time) (*tokenCounts, error) {
+	counts := &tokenCounts{}
+	_, err := paging.Each(ctx, c.core.Secrets(namespace).List, metav1.ListOptions{FieldSelector: bootstraptoken.Selector}, func(secret *corev1.Secret) {
+		switch expiry := bootstraptoken.ExpiryOf(secret); {
+		case expiry.State == bootstraptoken.NeverExpiring:
+			counts.NeverExpiring++
+		case expiry.State == bootstraptoken.Malformed:
+			counts.Malformed++
+		case expiry.Time.After(now):
+			counts.Live++
+		default:
+			counts.Expired++
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return counts, nil
+}
+
+func (s status) writeTable(t *table) {
+	if s.Leader != nil {
+		t.row("Leader:", fmt.Sprintf("%s (Lease %s)", cmp.Or(s.Leader.Holder, "none"), s.Leader.Lease))
+	}
+	if n := s.BootstrapTokens; n != nil {
+		t.row("Bootstrap tokens:", fmt.Sprintf("%d live, %d expired, %d never expiring, %d malformed", n.Live, n.Expired, n.NeverExpiring, n.Malformed))
+	}
+	if s.Tracking != nil {
+		t.row("Legacy tokens tracked since:", cmp.Or(s.Tracking.Since, "tracking is off"))
+	}
+	if s.RootCA == nil {
+		return
+	}
+	t.row("Namespaces behind:", cmp.Or(nameStragglers(s.RootCA.Behind), "none"))
+	t.row()
+	t.row("ROOT CA", "NAMESPACES", "EXPIRES", "SUBJECT")
+	for _, b := range s.RootCA.Bundles {
+		name, count := b.Fingerprint[:12], strconv.Itoa(b.Namespaces)
+		if b.Reference {
+			name += " (reference)"
+		}
+		if b.Problem != "" {
+			t.row(name, count, "-", b.Problem)
+		}
+		for _, certificate := range b.Certificates {
+			t.row(name, count, day(certificate.Expires), certificate.Subject)
+			name, count = "", ""
+		}
+	}
+}

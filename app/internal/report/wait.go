@@ -1,0 +1,115 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+)
+
+const notCovered = `This covers the ConfigMaps only. It does not cover:
+  - running pods that read the CA once, at their start
+  - kubelets and other holders of a kubeconfig
+  - the ConfigMap kube-public/cluster-info
+  - the ca.crt key of legacy service-account token Secrets
+`
+
+func waitCommand(version string) *cobra.Command {
+	command := &cobra.Command{Use: "wait-root-ca", Short: "Wait until every active namespace holds exactly a file's certificates"}
+	flags := command.Flags()
+	file := flags.String("root-ca-file", "", "The PEM bundle to wait for. Required.")
+	timeout := flags.Duration("timeout", 10*time.Minute, "How long to wait; 0 looks once.")
+	only := addScopeFlag(flags)
+	return newCommand(version, command, func(ctx context.Context, c clients, out io.Writer) error {
+		if *file == "" || *timeout < 0 {
+			return errors.New("pass --root-ca-file, and a --timeout of 0 or more")
+		}
+		wanted, err := bundle.Load(*file)
+		if err != nil {
+			return fmt.Errorf("--root-ca-file: %w", err)
+		}
+		shown := newProgress(out)
+		err = c.waitFor(ctx, wanted, *only, *timeout, shown)
+		shown.end()
+		if err == nil {
+			_, err = fmt.Fprintf(out, "Every active namespace holds the certificates of %s.\n%s", *file, notCovered)
+		}
+		return err
+	})
+}
+
+func (c clients) waitFor(ctx context.Context, wanted *bundle.Bundle, only string, timeout time.Duration, shown *progress) error {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	var behind, failure error
+	for {
+		started := time.Now()
+		namespaces, err := c.survey(ctx, only)
+		switch stragglers := namespaces.stragglers(wanted); {
+		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
+			return err
+		case err == nil:
+			shown.update(len(namespaces)-len(stragglers), len(namespaces))
+			if len(stragglers) == 0 {
+				return nil
+			}
+			behind = fmt.Errorf("%d of %d namespaces are still behind: %s", len(stragglers), len(namespaces), nameStragglers(stragglers))
+			failure = nil
+		case ctx.Err() == nil || behind == nil:
+			// The API server restarts in the course of a rotation.
+			failure = fmt.Errorf("the last look failed: %w", err)
+		}
+		if timeout == 0 {
+			return errors.Join(behind, failure)
+		}
+		select {
+		case <-ctx.Done():
+			return errors.Join(behind, failure)
+		case <-time.After(max(time.Second, 2*time.Since(started))): // a large cluster is asked less often
+		}
+	}
+}
+
+// progress is a bar on a terminal, and otherwise a line for each change.
+type progress struct {
+	out      io.Writer
+	terminal bool
+	last     string
+}
+
+func newProgress(out io.Writer) *progress {
+	file, isFile := out.(*os.File)
+	return &progress{out: out, terminal: isFile && term.IsTerminal(int(file.Fd()))} //nolint:gosec // A descriptor fits.
+}
+
+func (p *progress) update(done, total int) {
+	const width = 30
+	line := fmt.Sprintf("%d of %d namespaces", done, total)
+	if line == p.last {
+		return
+	}
+	p.last = line
+	if p.terminal {
+		_, _ = fmt.Fprintf(p.out, "\r[%-*s] %s\x1b[K", width, strings.Repeat("#", width*done/max(total, 1)), line)
+	} else {
+		_, _ = fmt.Fprintln(p.out, line)
+	}
+}
+
+func (p *progress) end() {
+	if p.terminal && p.last != "" {
+		_, _ = fmt.Fprintln(p.out)
+	}
+}
