@@ -9,11 +9,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // Several control planes may be starting on two cores.
@@ -48,6 +50,7 @@ type Cluster struct {
 // StartCluster starts a new control plane. It never uses an existing one.
 func StartCluster(t T, options ClusterOptions) *Cluster {
 	t.Helper()
+	ctrllog.SetLogger(logr.Discard()) // With none set, envtest prints a stack trace after 30 s.
 	c := &Cluster{dir: t.TempDir(), CA: NewCA(t, "kubernetes")}
 	c.writeServingCertificate(t)
 
