@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -34,6 +35,9 @@ func choose(o *options.Options) ([]choice, error) {
 			errs = append(errs, fmt.Errorf("--controllers: %s cannot run because %w: change that, or leave the controller out", d.name, obstacle))
 		case obstacle != nil:
 			c.off = obstacle.Error()
+		}
+		if d.name == promtoken.Name && c.off != "" && o.Gateway.Enabled {
+			errs = append(errs, fmt.Errorf("--prometheus-gateway: it needs %s, which is off because %s", d.name, c.off))
 		}
 		choices = append(choices, c)
 	}

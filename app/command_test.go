@@ -67,12 +67,14 @@ func chosen(t *testing.T, args string) ([]string, error) {
 
 func TestChoose(t *testing.T) {
 	for args, want := range map[string]string{
-		"":                           "tokencleaner root-ca-cert-publisher legacy-token-tracking",
-		"--prometheus-url=https://p": "tokencleaner root-ca-cert-publisher legacy-token-tracking prometheus-token",
-		"--controllers=tokencleaner": "tokencleaner",
-		"--controllers=-token-cleaner-controller,*":       "root-ca-cert-publisher legacy-token-tracking",
-		"--target-namespace=a":                            "root-ca-cert-publisher",
-		"--target-namespace=a --token-secret-namespace=a": "tokencleaner root-ca-cert-publisher",
+		"":                               "tokencleaner root-ca-cert-publisher legacy-token-tracking",
+		"--prometheus-url=https://p":     "tokencleaner root-ca-cert-publisher legacy-token-tracking prometheus-token",
+		"--token-requestor-namespaces=a": "tokencleaner root-ca-cert-publisher legacy-token-tracking",
+		"--token-requestor-namespaces=a --controllers=token-requestor": "token-requestor",
+		"--controllers=tokencleaner":                                   "tokencleaner",
+		"--controllers=-token-cleaner-controller,*":                    "root-ca-cert-publisher legacy-token-tracking",
+		"--target-namespace=a":                                         "root-ca-cert-publisher",
+		"--target-namespace=a --token-secret-namespace=a":              "tokencleaner root-ca-cert-publisher",
 	} {
 		on, err := chosen(t, args)
 		expect.NoError(t, err)
@@ -82,6 +84,8 @@ func TestChoose(t *testing.T) {
 		"--controllers=prometheus-token":                       "--prometheus-url is not set",
 		"--controllers=tokencleaner --target-namespace=a":      "outside --target-namespace",
 		"--controllers=tokencleaner,-token-cleaner-controller": "both on and off",
+		"--controllers=token-requestor":                        "--token-requestor-namespaces is not set",
+		"--prometheus-gateway":                                 "needs prometheus-token-controller",
 		"--controllers=-tokencleaner":                          "no controller to run",
 		"--controllers=*,-nope":                                `no controller "nope"`,
 	} {

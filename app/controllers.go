@@ -11,6 +11,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
+	"github.com/credkeeper/credkeeper/controllers/tokenrequestor"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -58,6 +59,18 @@ func descriptors() []descriptor {
 			},
 			build: func(env controllers.Env, o *options.Options) (controllers.Controller, error) {
 				return promtoken.New(env, o.Prometheus.Config)
+			},
+		},
+		{
+			name: tokenrequestor.Name, alias: "token-requestor", offByDefault: true,
+			obstacle: func(o *options.Options) error {
+				if len(o.TokenRequestor.Namespaces) == 0 {
+					return errors.New("--token-requestor-namespaces is not set")
+				}
+				return outOfScope(o, o.TokenRequestor.Namespaces...)
+			},
+			build: func(env controllers.Env, o *options.Options) (controllers.Controller, error) {
+				return tokenrequestor.New(env, o.TokenRequestor.Config)
 			},
 		},
 	}

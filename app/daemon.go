@@ -17,6 +17,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/server"
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
 	"github.com/credkeeper/credkeeper/options"
@@ -27,6 +28,8 @@ type daemon struct {
 	options      *options.Options
 	metrics      *prometheus.Registry
 	home, target *cluster.Cluster
+	// prometheus is nil when that controller is off.
+	prometheus *promtoken.Controller
 	// elector is nil when this process works without a Lease.
 	elector                  *election.Elector
 	onLeader, onEveryReplica []controllers.Controller
@@ -126,6 +129,9 @@ func (d *daemon) buildControllers(ctx context.Context, choices []choice) error {
 			continue
 		}
 		logger.Info("Controller is on", "controller", c.name)
+		if prometheus, ok := controller.(*promtoken.Controller); ok {
+			d.prometheus = prometheus
+		}
 		*group = append(*group, controller)
 		d.health.Add(c.name, controller.Alive, controller.Ready)
 	}

@@ -20,6 +20,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/restclient"              // rest_client_*
 	_ "k8s.io/component-base/metrics/prometheus/workqueue"               // workqueue_*
 
+	"github.com/credkeeper/credkeeper/app/internal/gateway"
 	"github.com/credkeeper/credkeeper/app/internal/server"
 	"github.com/credkeeper/credkeeper/internal/files"
 )
@@ -45,7 +46,11 @@ func (d *daemon) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*s
 	if err != nil {
 		return nil, err
 	}
-	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), guard.Protect(d.secureRoutes(flags)), tlsConfig)
+	routes, err := d.secureRoutes(flags)
+	if err != nil {
+		return nil, err
+	}
+	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), guard.Protect(routes), tlsConfig)
 	if err != nil {
 		return nil, fmt.Errorf("--secure-port: %w", err)
 	}
@@ -76,7 +81,7 @@ func (d *daemon) tlsConfig() (*tls.Config, error) {
 	}.Start(d.metrics, d.home.Go)
 }
 
-func (d *daemon) secureRoutes(flags *pflag.FlagSet) *http.ServeMux {
+func (d *daemon) secureRoutes(flags *pflag.FlagSet) (*http.ServeMux, error) {
 	mux := d.healthAndMetrics()
 	mux.Handle("GET /configz", configz(flags))
 	if d.options.Serving.Profiling {
@@ -85,7 +90,19 @@ func (d *daemon) secureRoutes(flags *pflag.FlagSet) *http.ServeMux {
 		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
 		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
 	}
-	return mux
+	if o := d.options.Gateway; o.Enabled {
+		handler, err := gateway.New(gateway.Config{
+			Upstream:    d.prometheus.Client().URL("", nil),
+			Transport:   d.prometheus.Transport(),
+			Timeout:     o.Timeout,
+			MaxInFlight: o.MaxInFlight,
+		}, d.metrics)
+		if err != nil {
+			return nil, err
+		}
+		mux.Handle(gateway.Prefix, handler)
+	}
+	return mux, nil
 }
 
 // configz shows every flag's value. No flag takes a secret, only a path to one.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
+	"github.com/credkeeper/credkeeper/controllers/tokenrequestor"
 	"github.com/credkeeper/credkeeper/internal/promurl"
 )
 
@@ -85,6 +87,29 @@ func (o *Prometheus) validate(p *problems) {
 	}
 	p.check(address.Scheme == "https" || o.AllowHTTP || (!hasSecret && !hasFile), "prometheus-url",
 		"the token would travel unencrypted: use https, or pass --prometheus-allow-http")
+}
+
+// TokenRequestor configures the token requestor.
+type TokenRequestor struct{ tokenrequestor.Config }
+
+// AddFlags binds the group to flags, at its defaults.
+func (o *TokenRequestor) AddFlags(fs *pflag.FlagSet) {
+	fs.StringSliceVar(&o.Namespaces, "token-requestor-namespaces", nil, "The only namespaces in which Secrets are filled. The controller requires it.")
+	fs.DurationVar(&o.MaxTTL, "token-requestor-max-ttl", 24*time.Hour, "The longest lifetime that a Secret may ask for.")
+	fs.StringSliceVar(&o.Audiences, "token-requestor-audiences", nil, "The audiences that a Secret may ask for. One that names none gets the API server's own.")
+	fs.IntVar(&o.Workers, "concurrent-token-requestor-syncs", 4, "How many Secrets are handled at once.")
+}
+
+func (o *TokenRequestor) validate(p *problems) {
+	for _, namespace := range o.Namespaces {
+		p.namespace("token-requestor-namespaces", namespace)
+	}
+	for _, audience := range o.Audiences {
+		p.check(audience != "" && !strings.ContainsFunc(audience, unicode.IsSpace), "token-requestor-audiences",
+			fmt.Sprintf("%q is empty or holds a space: separate audiences by commas alone", audience))
+	}
+	p.atLeast("token-requestor-max-ttl", o.MaxTTL, tokenrequestor.MinTTL)
+	p.atLeastOne("concurrent-token-requestor-syncs", o.Workers)
 }
 
 // namespacedName is a flag of the form namespace/name.

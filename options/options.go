@@ -22,6 +22,8 @@ type Options struct {
 	TokenCleaner   TokenCleaner
 	RootCA         RootCA
 	Prometheus     Prometheus
+	Gateway        Gateway
+	TokenRequestor TokenRequestor
 	Logging        Logging
 }
 
@@ -46,6 +48,8 @@ func (o *Options) sections() []section {
 		{"token cleaner", &o.TokenCleaner},
 		{"root CA publisher", &o.RootCA},
 		{"Prometheus token", &o.Prometheus},
+		{"Prometheus gateway", &o.Gateway},
+		{"token requestor", &o.TokenRequestor},
 		{"logging", &o.Logging},
 	}
 }
@@ -68,6 +72,7 @@ func (o *Options) Validate() error {
 	}
 	found.check(o.RootCA.ClusterTrustBundle == "" || o.Target.Namespace == "", "root-ca-cluster-trust-bundle",
 		"it is cluster-wide, so it cannot go with --target-namespace: drop one")
+	found.check(!o.Gateway.Enabled || o.Serving.SecurePort != 0, "prometheus-gateway", "it is served on the HTTPS port: set --secure-port")
 	return errors.Join(found...)
 }
 

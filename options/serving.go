@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 	cliflag "k8s.io/component-base/cli/flag"
@@ -59,4 +60,23 @@ func (o *Serving) validate(p *problems) {
 		p.check(splitErr == nil && portErr == nil, "metrics-bind-address",
 			fmt.Sprintf("%q is not an address: write it as host:port, such as :8080", o.MetricsBindAddress))
 	}
+}
+
+// Gateway configures the Prometheus gateway.
+type Gateway struct {
+	Enabled     bool
+	Timeout     time.Duration
+	MaxInFlight int
+}
+
+// AddFlags binds the group to flags, at its defaults.
+func (o *Gateway) AddFlags(fs *pflag.FlagSet) {
+	fs.BoolVar(&o.Enabled, "prometheus-gateway", false, "Serve Prometheus' read API under /prometheus/ on the HTTPS port, with the managed token.")
+	fs.DurationVar(&o.Timeout, "prometheus-gateway-timeout", 2*time.Minute, "How long one request may take; beyond that the answer is 504.")
+	fs.IntVar(&o.MaxInFlight, "prometheus-gateway-max-in-flight", 32, "How many requests each replica serves at once; beyond that the answer is 429.")
+}
+
+func (o *Gateway) validate(p *problems) {
+	p.atLeast("prometheus-gateway-timeout", o.Timeout, 100*time.Millisecond)
+	p.atLeastOne("prometheus-gateway-max-in-flight", o.MaxInFlight)
 }

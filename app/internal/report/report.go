@@ -27,7 +27,7 @@ const requestTimeout = time.Minute
 
 // Commands returns the subcommands.
 func Commands(version string) []*cobra.Command {
-	return []*cobra.Command{statusCommand(version), waitCommand(version)}
+	return []*cobra.Command{statusCommand(version), waitCommand(version), legacyCommand(version)}
 }
 
 // clients read the target cluster.

@@ -17,8 +17,8 @@ import (
 const (
 	readHeaderTimeout = 10 * time.Second
 	readTimeout       = 30 * time.Second
-	// writeTimeout leaves room for a CPU profile and for the slowest gateway query.
-	writeTimeout   = 150 * time.Second
+	// Profiles and the gateway set longer deadlines of their own.
+	writeTimeout   = 60 * time.Second
 	idleTimeout    = 90 * time.Second
 	drainTimeout   = 5 * time.Second
 	maxHeaderBytes = 128 << 10
