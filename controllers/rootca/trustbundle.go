@@ -107,8 +107,7 @@ func (t *trustBundle) keep(ctx context.Context, name, content string, mayOverwri
 	}
 	if missing {
 		_, err = client.Create(ctx, object, metav1.CreateOptions{FieldManager: cluster.FieldManager})
-	} else {
-		_, err = client.Update(ctx, object, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
+	} else if _, err = client.Update(ctx, object, metav1.UpdateOptions{FieldManager: cluster.FieldManager}); err == nil {
 		t.contest = t.contest.overwritten(t.publisher.clock.Now())
 	}
 	if missing && apierrors.IsNotFound(err) {

@@ -44,6 +44,8 @@ type writer struct {
 
 	blocked      loop.Memory[string, bool]
 	unauthorized atomic.Bool
+	// replacing holds the namespaces that are between the delete and the create of a replacement.
+	replacing loop.Memory[string, bool]
 }
 
 func newWriter(target *cluster.Cluster, informer *cluster.Informer[*published], replaceImmutable bool) (w *writer, err error) {
@@ -82,6 +84,9 @@ func (w *writer) publish(ctx context.Context, namespace string, current *publish
 	var err error
 	message := "Updated the root CA"
 	switch {
+	case current == nil && w.replacing.Get(namespace):
+		// A worker has seen the trial's delete. Its create would lose the old labels and annotations.
+		err = apierrors.NewConflict(corev1.Resource("configmaps"), bundle.ConfigMapName, errors.New("it is being replaced"))
 	case current == nil:
 		message = "Created the root CA"
 		written, err = w.create(ctx, namespace, fill(&corev1.ConfigMap{}, b))
@@ -148,6 +153,8 @@ func (w *writer) replace(ctx context.Context, old *corev1.ConfigMap) (*corev1.Co
 	if _, err := w.create(ctx, old.Namespace, next, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, err
 	}
+	w.replacing.Set(old.Namespace, true)
+	defer w.replacing.Forget(old.Namespace)
 	err := w.prompt.ConfigMaps(old.Namespace).Delete(ctx, old.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion},
 	})
