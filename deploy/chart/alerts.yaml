@@ -34,11 +34,29 @@ groups:
         annotations:
           summary: "The root CA {{ $labels.subject }} has expired, or will within 30 days."
       - alert: CredkeeperNamespacesBehind
-        expr: max by (namespace, job, state) (credkeeper_root_ca_namespaces{state=~"behind|blocked"}) > 0
+        expr: max by (namespace, job) (credkeeper_root_ca_namespaces{state="behind"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} namespaces lack the current root CA bundle ({{ $labels.state }})."
+          summary: "{{ $value }} namespaces lack the current root CA bundle."
+      - alert: CredkeeperNamespacesBlocked
+        expr: max by (namespace, job) (credkeeper_root_ca_namespaces{state="blocked"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} namespaces refuse the root CA bundle."
+      - alert: CredkeeperRootCAHeld
+        expr: max by (namespace, job) (credkeeper_root_ca_held) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A new root CA bundle is held back, because it would lock pods out of the API server.
+      - alert: CredkeeperRootCAContested
+        expr: max by (namespace, job, field_manager) (credkeeper_root_ca_contested) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.field_manager }} publishes another root CA bundle, so credkeeper stands down."
       - alert: CredkeeperPrometheusTokenRejected
         expr: max by (namespace, job, status) (credkeeper_prometheus_token_status{status=~"rejected|missing"}) == 1
         for: 5m

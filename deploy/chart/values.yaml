@@ -37,6 +37,12 @@ rootCA:
   key: ca.crt
   # Nothing else publishes kube-root-ca.crt, so the pods must start without it.
   onlyPublisher: false
+  # Publish even a bundle that does not verify the API server's certificate.
+  skipVerify: false
+  # Delete and recreate a kube-root-ca.crt that must change but is immutable.
+  replaceImmutable: false
+  # Also keep the certificates in the ClusterTrustBundle of this name.
+  clusterTrustBundle: ""
 
 # The Prometheus that the daemon calls. To be scraped, see serviceMonitor.
 prometheus:

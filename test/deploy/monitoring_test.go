@@ -52,6 +52,9 @@ scrape_configs:
 // selector matches a name with an underscore and its labels, or else the start of a call.
 var selector = regexp.MustCompile(`\b[a-z]+(_[a-z0-9]+)+(\{[^}]*\}|\()?`)
 
+// grouping matches a list of labels, which may have underscores too.
+var grouping = regexp.MustCompile(`\bby \([^)]*\)`)
+
 // scraper is a Prometheus that has loaded the rules.
 type scraper struct{ *harness.Prometheus }
 
@@ -127,7 +130,7 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 
 	for _, expression := range expressions(t) {
 		p.count(t, expression)
-		selectors := selector.FindAllString(expression, -1)
+		selectors := selector.FindAllString(grouping.ReplaceAllString(expression, ""), -1)
 		assert.NotEmpty(t, selectors, expression)
 		for _, found := range selectors {
 			if !strings.HasSuffix(found, "(") {

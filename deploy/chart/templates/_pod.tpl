@@ -24,6 +24,15 @@
 {{- if or .Values.rootCA.configMap .Values.rootCA.secret }}
 - "--root-ca-file=/etc/credkeeper/root-ca/ca.crt"
 {{- end }}
+{{- if .Values.rootCA.skipVerify }}
+- "--root-ca-skip-verify"
+{{- end }}
+{{- if .Values.rootCA.replaceImmutable }}
+- "--root-ca-replace-immutable"
+{{- end }}
+{{- with .Values.rootCA.clusterTrustBundle }}
+- "--root-ca-cluster-trust-bundle={{ . }}"
+{{- end }}
 {{- with .Values.prometheus }}
 {{- with .url }}
 - {{ print "--prometheus-url=" . | quote }}

@@ -37,7 +37,7 @@ subjects:
 {{- end -}}
 
 {{/* Keeping one named object. RBAC cannot narrow create by name. Takes a list: group, resource, name. */}}
-{{- define "credkeeper.rules.keep" }}
+{{- define "credkeeper.rules.write" }}
 - apiGroups: [{{ index . 0 | quote }}]
   resources: [{{ index . 1 }}]
   resourceNames: [{{ index . 2 | quote }}]
@@ -45,6 +45,11 @@ subjects:
 - apiGroups: [{{ index . 0 | quote }}]
   resources: [{{ index . 1 }}]
   verbs: [create]
+{{- end -}}
+
+{{/* The same, with Events about it. */}}
+{{- define "credkeeper.rules.keep" }}
+{{- include "credkeeper.rules.write" . }}
 {{- include "credkeeper.rules.events" . }}
 {{- end -}}
 
@@ -57,6 +62,12 @@ subjects:
 
 {{- define "credkeeper.rules.rootCA" }}
 {{- include "credkeeper.rules.keep" (list "" "configmaps" "kube-root-ca.crt") }}
+{{- if .Values.rootCA.replaceImmutable }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [kube-root-ca.crt]
+  verbs: [delete]
+{{- end }}
 {{- if not .Values.target.namespace }}
 - apiGroups: [""]
   resources: [namespaces]

@@ -19,6 +19,10 @@
   {{- if hasKey $running "root-ca-cert-publisher" }}
     {{- $rules := include "credkeeper.rules.rootCA" . }}
     {{- include "credkeeper.grant" (list . $subject "root-ca-publisher" $target.namespace $rules) }}
+    {{- with .Values.rootCA.clusterTrustBundle }}
+      {{- $rules := include "credkeeper.rules.write" (list "certificates.k8s.io" "clustertrustbundles" .) }}
+      {{- include "credkeeper.grant" (list $ $subject "cluster-trust-bundle" "" $rules) }}
+    {{- end }}
   {{- end }}
   {{- if hasKey $running "legacy-token-tracking" }}
     {{- $rules := include "credkeeper.rules.keep" (list "" "configmaps" "kube-apiserver-legacy-service-account-token-tracking") }}

@@ -14,6 +14,10 @@
     {{- fail "rootCA.onlyPublisher: the pods need a CA to reach the API server: set rootCA.configMap or rootCA.secret" -}}
   {{- else if and .onlyPublisher $.Values.target.kubeconfig.secret -}}
     {{- fail "rootCA.onlyPublisher: with target.kubeconfig the pods run in another cluster, which has its own CA: leave it false" -}}
+  {{- else if and .skipVerify (not (or .configMap .secret)) -}}
+    {{- fail "rootCA.skipVerify: there is no bundle to verify: set rootCA.configMap or rootCA.secret" -}}
+  {{- else if and .clusterTrustBundle $.Values.target.namespace -}}
+    {{- fail "rootCA.clusterTrustBundle: it belongs to the whole cluster, and target.namespace confines credkeeper to one namespace: drop one of them" -}}
   {{- end -}}
 {{- end -}}
 
