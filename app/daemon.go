@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -58,19 +59,22 @@ func run(ctx context.Context, o *options.Options, choices []choice, flags *pflag
 
 	// Caches and ports outlive the controllers and the Lease.
 	supportCtx, stopSupport := context.WithCancel(context.WithoutCancel(ctx))
-	var support, work sync.WaitGroup
+	portsCtx, closePorts := context.WithCancel(supportCtx)
+	var support, ports sync.WaitGroup
 	support.Go(func() { d.home.Run(supportCtx) })
 	support.Go(func() { d.target.Run(supportCtx) })
 	support.Go(func() { runAll(supportCtx, d.onEveryReplica) })
 	for _, s := range servers {
-		work.Go(func() { s.Run(ctx) })
+		ports.Go(func() { s.Run(portsCtx) })
 	}
 	if d.elector != nil {
 		d.elector.Run(ctx, func(term context.Context) { runAll(term, d.onLeader) })
 	} else {
 		runAll(ctx, d.onLeader)
 	}
-	work.Wait()
+	// Requests that are being drained still need the home cluster and the Prometheus token.
+	closePorts()
+	ports.Wait()
 	stopSupport()
 	support.Wait()
 	klog.FromContext(ctx).Info("Stopped")
@@ -96,6 +100,9 @@ func (d *daemon) connect(ctx context.Context) error {
 	settings := cluster.Options{
 		Name: "home", Version: currentVersion(), Metrics: d.metrics,
 		QPS: o.Target.QPS, Burst: o.Target.Burst, DryRun: o.Generic.DryRun,
+	}
+	if reflect.DeepEqual(home, target) {
+		settings.Namespace = o.Target.Namespace // so that home's Events stay inside it too
 	}
 	if d.home, err = cluster.Follow(home, settings); err != nil {
 		return err

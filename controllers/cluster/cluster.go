@@ -54,7 +54,7 @@ type Cluster struct {
 	transport  http.RoundTripper
 	time       *serverTime
 	mapper     *mapper
-	informers  *informerFactory
+	informers  informerFactory
 	events     corev1client.EventsGetter
 	tasks      tasks
 }
@@ -62,6 +62,7 @@ type Cluster struct {
 // New returns a Cluster for a ready configuration. It sends no request.
 func New(config *rest.Config, options Options) (*Cluster, error) {
 	c := &Cluster{options: options.withDefaults(config), connection: &connection{sockets: connrotation.NewConnectionTracker()}}
+	c.informers.informers = map[informerKey]anyInformer{}
 	var err error
 	if c.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
@@ -104,10 +105,7 @@ func (c *Cluster) buildClients() (err error) {
 	if c.events, err = corev1client.NewForConfig(c.Config("events")); err != nil {
 		return err
 	}
-	if c.mapper, err = newMapper(c.Config("dynamic"), c.options.Clock); err != nil {
-		return err
-	}
-	c.informers, err = newInformerFactory(c.Config("shared-informers"))
+	c.mapper, err = newMapper(c.Config("dynamic"), c.options.Clock)
 	return err
 }
 

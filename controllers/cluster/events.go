@@ -26,8 +26,8 @@ const (
 //
 // The Event is written before Warn returns, so that none can follow the end of
 // a term. It is named for its content, so that restarts and other replicas do
-// not repeat it.
-func (c *Cluster) Warn(ctx context.Context, about corev1.ObjectReference, reason, message string) {
+// not repeat it. done is false if another try might yet record it.
+func (c *Cluster) Warn(ctx context.Context, about corev1.ObjectReference, reason, message string) (done bool) {
 	logger := klog.FromContext(ctx).WithCallDepth(1).WithValues(
 		"kind", about.Kind, "object", klog.KRef(about.Namespace, about.Name), "reason", reason)
 	logger.Error(nil, message)
@@ -51,7 +51,9 @@ func (c *Cluster) Warn(ctx context.Context, about corev1.ObjectReference, reason
 	}, metav1.CreateOptions{FieldManager: FieldManager})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		logger.Info("Cannot record the Event", "err", err)
+		return apierrors.IsForbidden(err)
 	}
+	return true
 }
 
 // WarnOfProcess is Warn for a problem with credkeeper's own configuration. Its

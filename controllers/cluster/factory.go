@@ -7,7 +7,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 )
 
 // Watch returns the cluster's informer for a scope and a summary type, and
@@ -16,7 +15,7 @@ import (
 //
 // summarize must depend on the object alone, and neither change nor keep it.
 func Watch[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Informer[S], error) {
-	f := c.informers
+	f := &c.informers
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	key := informerKey{scope: scope, summary: reflect.TypeFor[S]()}
@@ -24,9 +23,18 @@ func Watch[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Info
 		return shared, nil
 	}
 
-	objects, err := f.readerFor(scope, reflect.TypeFor[O]())
+	// A rate limit of its own, so that one controller's live reads hold up no other's.
+	config := c.Config("shared-informers")
+	client, err := metadata.NewForConfig(config)
 	if err != nil {
 		return nil, err
+	}
+	names := metadataReader{client.Resource(scope.Resource)}
+	var objects reader = names
+	if reflect.TypeFor[O]() != reflect.TypeFor[*metav1.PartialObjectMetadata]() {
+		if objects, err = newTypedReader(config, scope.Resource); err != nil {
+			return nil, err
+		}
 	}
 	informer := &Informer[S]{
 		scope:     scope,
@@ -37,7 +45,7 @@ func Watch[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Info
 		synced:    make(chan struct{}),
 	}
 	if informer.live {
-		informer.watched = metadataReader{f.metadata.Resource(scope.Resource)}
+		informer.watched = names
 	}
 	f.informers[key] = informer
 	c.Go(informer.run)
@@ -46,9 +54,6 @@ func Watch[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Info
 
 // informerFactory shares informers by scope.
 type informerFactory struct {
-	config   *rest.Config
-	metadata metadata.Interface
-
 	mu        sync.Mutex
 	informers map[informerKey]anyInformer
 }
@@ -60,15 +65,3 @@ type informerKey struct {
 
 // anyInformer is an Informer of whichever summary type.
 type anyInformer interface{ Ready() error }
-
-func newInformerFactory(config *rest.Config) (*informerFactory, error) {
-	client, err := metadata.NewForConfig(config)
-	return &informerFactory{config: config, metadata: client, informers: map[informerKey]anyInformer{}}, err
-}
-
-func (f *informerFactory) readerFor(scope Scope, object reflect.Type) (reader, error) {
-	if object == reflect.TypeFor[*metav1.PartialObjectMetadata]() {
-		return metadataReader{f.metadata.Resource(scope.Resource)}, nil
-	}
-	return newTypedReader(f.config, scope.Resource)
-}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
 
@@ -87,10 +88,21 @@ func (r *reloader) try(ctx context.Context, next *link) error {
 	if errors.Is(err, statusError(http.StatusForbidden)) && probe(r.cluster.connection.current.Load()) != nil {
 		return nil // discovery is closed to us, so a 403 is the best answer to be had
 	}
-	if err != nil {
-		utilnet.CloseIdleConnectionsFor(next.RoundTripper)
+	if err == nil {
+		return nil
+	}
+	utilnet.CloseIdleConnectionsFor(next.RoundTripper)
+	if isOutage(err) {
+		return errors.Join(files.ErrUndecided, err)
 	}
 	return err
+}
+
+func isOutage(err error) bool {
+	if status, answered := errors.AsType[statusError](err); answered {
+		return status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+	}
+	return utilnet.IsConnectionRefused(err) || utilnet.IsTimeout(err) || utilnet.IsProbableEOF(err)
 }
 
 func (r *reloader) report(ctx context.Context, err error) {
@@ -101,5 +113,14 @@ func sameCredentials(a, b *rest.Config) bool {
 	// Functions are never deeply equal.
 	x, y := *a, *b
 	x.Proxy, y.Proxy = nil, nil
-	return reflect.DeepEqual(x, y)
+	return reflect.DeepEqual(x, y) && reflect.DeepEqual(proxyOf(a), proxyOf(b))
+}
+
+func proxyOf(config *rest.Config) *url.URL {
+	server, err := url.Parse(config.Host)
+	if err != nil || config.Proxy == nil {
+		return nil
+	}
+	proxy, _ := config.Proxy(&http.Request{URL: server})
+	return proxy
 }

@@ -108,6 +108,21 @@ func TestInformerThatMayListButNotWatchIsNotReady(t *testing.T) {
 	})
 }
 
+func TestInformerOnASilentLinkIsNotReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, api := newCluster(t, Options{})
+		informer := watchValues(t, c, "ns")
+		restored := make(chan struct{})
+		api.Intercept(func(fakeapi.Request) (runtime.Object, error) { <-restored; return nil, nil })
+		api.BreakWatches()
+		pass(2*failureGrace + time.Second)
+		expect.Error(t, informer.Ready(), "does not answer")
+		close(restored)
+		pass(time.Second)
+		expect.NoError(t, informer.Ready())
+	})
+}
+
 func TestWrote(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, api := newCluster(t, Options{})

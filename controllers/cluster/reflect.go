@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,6 +22,7 @@ import (
 const (
 	// failureGrace is how long a watch may fail before readiness says so.
 	failureGrace = 5 * time.Second
+	pageTimeout  = time.Minute
 	// backoffReset is how long a watch must last to start its backoff afresh.
 	backoffReset = 30 * time.Second
 )
@@ -34,6 +36,8 @@ func watchBackoff() *wait.Backoff {
 // errInterrupted sends a broken watch back to a fresh list. Resuming it would
 // miss everything if etcd was meanwhile restored to an older revision.
 var errInterrupted = errors.New("the watch was interrupted")
+
+var errNoAnswer = errors.New("the API server does not answer")
 
 // run feeds the informer from one reflector after another until ctx ends.
 func (i *Informer[S]) run(ctx context.Context) {
@@ -69,6 +73,8 @@ func (r *round[S]) list(ctx context.Context, options metav1.ListOptions) (runtim
 	var err error
 	shrunk.ResourceVersion, err = paging.Each(ctx,
 		func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+			defer cancel()
 			return i.watched.list(ctx, i.scope.Namespace, options)
 		},
 		i.scope.filter(options),
@@ -84,10 +90,15 @@ func (r *round[S]) watch(ctx context.Context, options metav1.ListOptions) (watch
 	if started.Before(r.watchEnds) {
 		return nil, errInterrupted
 	}
+	// client-go retries a watch that times out for minutes, and tells no one.
+	silence := time.AfterFunc(failureGrace, func() { r.observe(errNoAnswer) })
 	watcher, err := i.watched.watch(ctx, i.scope.Namespace, i.scope.filter(options))
+	silence.Stop()
 	switch streaming := options.SendInitialEvents != nil; {
 	case ctx.Err() != nil:
 		return watcher, err
+	case err == nil && reflect.TypeOf(watcher) == reflect.TypeOf(watch.NewEmptyWatch()):
+		r.observe(errNoAnswer) // this is how client-go gives up
 	case err == nil:
 		r.watchEnds = started.Add(time.Duration(*options.TimeoutSeconds)*time.Second - time.Second)
 		// A stream can still be refused in its first event; Replace tells of its success.

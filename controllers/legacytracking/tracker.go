@@ -39,6 +39,7 @@ type tracker struct {
 	informer   *cluster.Informer[*corev1.ConfigMap]
 	allowance  *rate.Limiter
 	since      prometheus.Gauge
+	warned     bool
 }
 
 // New returns the tracker. It never deletes the ConfigMap, nor changes a valid date.
@@ -132,7 +133,7 @@ func (t *tracker) create(ctx context.Context, wanted *corev1.ConfigMap) (time.Du
 	}
 	created, err := t.configMaps.Create(ctx, wanted, metav1.CreateOptions{FieldManager: cluster.FieldManager})
 	if err != nil {
-		return 0, fmt.Errorf("creating the tracking ConfigMap: %w", err)
+		return 0, t.failed(ctx, fmt.Errorf("creating the tracking ConfigMap: %w", err))
 	}
 	// Only now is the allowance spent: a create that did nothing started no fight.
 	t.allowance.AllowN(t.clock.Now(), 1)
@@ -142,19 +143,25 @@ func (t *tracker) create(ctx context.Context, wanted *corev1.ConfigMap) (time.Du
 
 func (t *tracker) mend(ctx context.Context, wanted *corev1.ConfigMap) error {
 	updated, err := t.configMaps.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
-	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: wanted.Namespace, Name: wanted.Name, UID: wanted.UID}
-		t.cluster.Warn(ctx, about, "TrackingDateBlocked", fmt.Sprintf("Cannot mend the tracking date until this is lifted: %v", err))
-	}
 	if err != nil {
-		return fmt.Errorf("mending the tracking date: %w", err)
+		return t.failed(ctx, fmt.Errorf("mending the tracking date: %w", err))
 	}
 	t.wrote(ctx, "Mended the tracking date", updated)
 	return nil
 }
 
+// failed tells, once, of a refusal that a person must lift.
+func (t *tracker) failed(ctx context.Context, err error) error {
+	if (apierrors.IsInvalid(err) || apierrors.IsForbidden(err)) && !t.warned {
+		about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: metav1.NamespaceSystem, Name: tracking.ConfigMapName}
+		t.warned = t.cluster.Warn(ctx, about, "TrackingDateBlocked", fmt.Sprintf("There is no tracking date until this is lifted: %v", err))
+	}
+	return err
+}
+
 func (t *tracker) wrote(ctx context.Context, message string, configMap *corev1.ConfigMap) {
 	klog.FromContext(ctx).Info(message, "configMap", klog.KObj(configMap), "since", configMap.Data[tracking.SinceKey])
+	t.warned = false
 	t.informer.Wrote(configMap)
 	t.report(configMap)
 }

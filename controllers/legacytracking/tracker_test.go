@@ -67,6 +67,15 @@ func TestFailedCreateSpendsNothing(t *testing.T) {
 	}
 }
 
+func TestRefusalIsReportedOnce(t *testing.T) {
+	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
+		env.API.Fail("create", "configmaps", apierrors.NewForbidden(corev1.Resource("configmaps"), "", errors.New("no")))
+		start(t, env)
+		testenv.Pass(time.Hour)
+		expect.Equal(t, "Events", env.API.Warnings(), []string{"TrackingDateBlocked"})
+	})
+}
+
 func TestMendsOnlyAnUnreadableDate(t *testing.T) {
 	for since, want := range map[string]string{"": today, "1999-02-30": today, "1999-01-01\n": today, "1998-07-04": "1998-07-04", "2030-01-01": "2030-01-01"} {
 		testenv.Run(t, func(t *testing.T, env *testenv.Env) {

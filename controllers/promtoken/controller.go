@@ -9,11 +9,9 @@ import (
 	"net/url"
 
 	"github.com/prometheus/client_golang/api"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers"
-	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/files"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
@@ -27,14 +25,13 @@ const Name = "prometheus-token-controller"
 type Controller struct {
 	config    Config
 	address   *url.URL
-	cluster   *cluster.Cluster
 	transport *transport
 	client    api.Client
 	loops     loop.Group
 	prober    *loop.Loop[string]
 	metrics   metrics
-	// about is the object on which Events are recorded, if there is one.
-	about     *corev1.ObjectReference
+	// warn records an Event about the token's source.
+	warn      func(ctx context.Context, reason, message string)
 	lastFound status
 }
 
@@ -50,7 +47,7 @@ func New(env controllers.Env, config Config) (*Controller, error) {
 	if config.TokenSecret.Name == "" && config.TokenFile == "" && kubeconfig.InPod() {
 		config.TokenFile = kubeconfig.PodTokenFile
 	}
-	c := &Controller{config: config, address: address, cluster: env.Cluster, transport: &transport{origin: address}}
+	c := &Controller{config: config, address: address, warn: env.Cluster.WarnOfProcess, transport: &transport{origin: address}}
 	if c.hasSource() && address.Scheme == "http" && !config.AllowHTTP {
 		return nil, fmt.Errorf("the token would go to %s unencrypted: use https, or allow it with --prometheus-allow-http", address)
 	}
@@ -103,6 +100,9 @@ func (c *Controller) followRoots(env controllers.Env) error {
 		Name:   "prometheus-ca",
 		Paths:  func() []string { return paths },
 		Reload: func(context.Context) error { return c.transport.loadRoots(c.config.CAFile) },
+		Refused: func(ctx context.Context, err error) {
+			env.Cluster.WarnOfProcess(ctx, "PrometheusCARefused", fmt.Sprintf("Keeping the roots for Prometheus as they are: %v", err))
+		},
 	}.Start(env.Metrics, env.Cluster.Go)
 }
 

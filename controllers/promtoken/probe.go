@@ -85,15 +85,15 @@ func (c *Controller) probe(ctx context.Context, _ string) (time.Duration, error)
 }
 
 func (c *Controller) announce(ctx context.Context, found status, cause error) {
-	switch {
-	case found == accepted:
+	switch found {
+	case accepted:
 		klog.FromContext(ctx).Info("Prometheus answers our queries", "url", c.address.String())
-	case found == rejected && c.about != nil:
-		c.cluster.Warn(ctx, *c.about, "PrometheusTokenRejected", cause.Error())
-	case found == noToken && c.about != nil:
-		c.cluster.Warn(ctx, *c.about, "PrometheusTokenMissing", cause.Error())
+	case rejected:
+		c.warn(ctx, "PrometheusTokenRejected", cause.Error())
+	case noToken:
+		c.warn(ctx, "PrometheusTokenMissing", cause.Error())
 	default:
-		klog.FromContext(ctx).Error(cause, "Cannot query Prometheus", "url", c.address.String(), "status", found)
+		klog.FromContext(ctx).Error(cause, "Cannot query Prometheus", "url", c.address.String())
 	}
 }
 

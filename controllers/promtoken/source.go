@@ -42,7 +42,8 @@ func (c *Controller) followSecret(env controllers.Env, secret types.NamespacedNa
 		return err
 	}
 	c.transport.setCredential(missing(errUnread))
-	c.about = &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name}
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name}
+	c.warn = func(ctx context.Context, reason, message string) { env.Cluster.Warn(ctx, about, reason, message) }
 
 	reader, err := loop.New(env, loop.Config[cache.ObjectName]{
 		Name:      Name,
@@ -91,6 +92,7 @@ func (c *Controller) followFile(env controllers.Env, path string) error {
 			c.use(ctx, next)
 			return next.missing
 		},
+		Refused: func(context.Context, error) {}, // the probe reports it
 	}.Start(env.Metrics, env.Cluster.Go)
 }
 

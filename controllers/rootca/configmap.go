@@ -3,6 +3,7 @@ package rootca
 import (
 	"bytes"
 	"cmp"
+	"sync/atomic"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,15 +40,29 @@ type published struct {
 	tidy bool
 }
 
-func summarize(configMap *corev1.ConfigMap) *published {
+// summarizer spares parsing the same bundle once for every namespace.
+type summarizer struct{ lastValid atomic.Pointer[bundle.Digest] }
+
+func (s *summarizer) holdsCertificate(content string, digest bundle.Digest) bool {
+	if last := s.lastValid.Load(); last != nil && *last == digest {
+		return true
+	}
+	valid := bundle.HoldsCertificate(content)
+	if valid {
+		s.lastValid.Store(new(digest))
+	}
+	return valid
+}
+
+func (s *summarizer) summarize(configMap *corev1.ConfigMap) *published {
 	content, text := configMap.Data[bundle.ConfigMapKey], configMap.Annotations[descriptionKey]
 	p := &published{
-		version:          configMap.ResourceVersion,
-		digest:           bundle.DigestOf(content),
-		holdsCertificate: bundle.HoldsCertificate(content),
-		frozen:           ptr.Deref(configMap.Immutable, false),
-		tidy:             len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
+		version: configMap.ResourceVersion,
+		digest:  bundle.DigestOf(content),
+		frozen:  ptr.Deref(configMap.Immutable, false),
+		tidy:    len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
 	}
+	p.holdsCertificate = s.holdsCertificate(content, p.digest)
 	writer := lastWriter(configMap)
 	p.writer = unique.Make(cmp.Or(writer.Manager, "unknown"))
 	if writer.Time != nil {

@@ -29,7 +29,7 @@ func newView(c *cluster.Cluster) (*view, error) {
 		Resource:      corev1.SchemeGroupVersion.WithResource("configmaps"),
 		Namespace:     v.only,
 		FieldSelector: "metadata.name=" + bundle.ConfigMapName,
-	}, summarize)
+	}, new(summarizer).summarize)
 	if err != nil || v.only != "" {
 		return v, err
 	}

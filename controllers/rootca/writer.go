@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,11 +20,16 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/files"
 )
 
 // recheckBlocked is how often a blocked namespace is tried again. Quotas and
 // policies are not watched, since that would take more permissions.
 const recheckBlocked = 15 * time.Second
+
+// maxBytesInFlight lets fewer writes run at once when the bundle is large. Each
+// holds several copies of it, which would otherwise decide the peak of memory.
+const maxBytesInFlight = files.MaxPEM
 
 var (
 	errNamespaceGone = errors.New("the namespace is terminating or deleted")
@@ -41,6 +47,7 @@ type writer struct {
 	replaceImmutable bool
 	// prompt and patient share one rate limit, in which prompt goes first.
 	prompt, patient corev1client.ConfigMapsGetter
+	inFlight        *semaphore.Weighted
 
 	blocked      loop.Memory[string, bool]
 	unauthorized atomic.Bool
@@ -49,7 +56,7 @@ type writer struct {
 }
 
 func newWriter(target *cluster.Cluster, informer *cluster.Informer[*published], replaceImmutable bool) (w *writer, err error) {
-	w = &writer{target: target, informer: informer, replaceImmutable: replaceImmutable}
+	w = &writer{target: target, informer: informer, replaceImmutable: replaceImmutable, inFlight: semaphore.NewWeighted(maxBytesInFlight)}
 	config := target.Config(Name)
 	if w.prompt, err = corev1client.NewForConfig(config); err != nil {
 		return nil, err
@@ -80,6 +87,12 @@ func (s singleFile) Wait(ctx context.Context) error {
 
 // publish makes a namespace hold b, provided that its ConfigMap is still as current says.
 func (w *writer) publish(ctx context.Context, namespace string, current *published, b *bundle.Bundle) error {
+	size := int64(len(b.PEM))
+	if err := w.inFlight.Acquire(ctx, size); err != nil {
+		return err
+	}
+	defer w.inFlight.Release(size)
+
 	var written *corev1.ConfigMap
 	var err error
 	message := "Updated the root CA"

@@ -133,10 +133,13 @@ func (c *cleaner) sync(ctx context.Context, name cache.ObjectName) (time.Duratio
 		return 0, err
 	}
 	if t.State == bootstraptoken.Malformed && c.flaws.Get(name).uid != t.uid {
-		c.flaws.Set(name, flaw{uid: t.uid, since: now})
-		c.warn(ctx, name, t, "MalformedExpiration", fmt.Sprintf(
+		// The grace period is for reading the Event, so it starts once there is one.
+		if !c.warn(ctx, name, t, "MalformedExpiration", fmt.Sprintf(
 			"The API server rejects this token, because its expiration %s. Write it in RFC 3339 form, such as 2030-01-31T10:00:00Z, or the token is deleted after %v.",
-			t.Flaw, c.config.MalformedGracePeriod))
+			t.Flaw, c.config.MalformedGracePeriod)) {
+			return 0, errors.New("the token's malformed expiration could not be reported")
+		}
+		c.flaws.Set(name, flaw{uid: t.uid, since: now})
 	}
 	why, remaining := decide(t, c.config, c.flaws.Get(name).since, now)
 	if why == "" {
@@ -168,7 +171,7 @@ func (c *cleaner) delete(ctx context.Context, name cache.ObjectName, t token, wh
 	return nil
 }
 
-func (c *cleaner) warn(ctx context.Context, name cache.ObjectName, t token, reason, message string) {
+func (c *cleaner) warn(ctx context.Context, name cache.ObjectName, t token, reason, message string) bool {
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: t.uid}
-	c.cluster.Warn(ctx, about, reason, message)
+	return c.cluster.Warn(ctx, about, reason, message)
 }

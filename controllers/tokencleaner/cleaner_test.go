@@ -138,6 +138,19 @@ func TestMalformedExpiration(t *testing.T) {
 	}
 }
 
+func TestGracePeriodWaitsForTheEvent(t *testing.T) {
+	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
+		env.API.Fail("create", "events", apierrors.NewServiceUnavailable("later"))
+		env.API.Put(secret("soon"))
+		start(t, env, Config{MalformedGracePeriod: time.Minute})
+		testenv.Pass(time.Hour)
+		expect.Equal(t, "kept", exists(env), true)
+		env.API.Intercept(nil)
+		testenv.Pass(2 * time.Minute)
+		expect.Equal(t, "kept", exists(env), false)
+	})
+}
+
 func TestMendedTokenSurvivesItsGracePeriod(t *testing.T) {
 	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
 		env.API.Put(secret("soon"))

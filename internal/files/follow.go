@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,17 +17,20 @@ import (
 // replaced directories, and paces the retries of a failed reload.
 const pollPeriod = 2 * time.Second
 
+// ErrUndecided marks a reload that failed through no fault of the files. It is retried, and not reported.
+var ErrUndecided = errors.New("the files cannot be checked yet")
+
 // Follower reloads files when they change: by in-place write, by rename or by
 // the kubelet's swap of a volume's ..data link.
 type Follower struct {
-	// Name is the kind of file, for logs and metrics.
+	// Name is the kind of file, for the metric.
 	Name string
 	// Paths is asked again after each reload, since one file may name others.
 	Paths func() []string
 	// Reload is called at the start, once changed files have been still for
 	// half a second, and again for as long as it fails.
 	Reload func(context.Context) error
-	// Refused is told of each new failure. When nil, the failure is logged.
+	// Refused is told of a failure once for each version of the files.
 	Refused func(context.Context, error)
 
 	failing prometheus.Gauge
@@ -52,39 +56,32 @@ func (f Follower) run(ctx context.Context) {
 	defer notifier.close()
 
 	var loaded []os.FileInfo
-	var failure string
+	var failing, reported bool
 	for ctx.Err() == nil {
 		paths := f.Paths()
 		notifier.watch(paths)
-		if changed := !sameVersions(loaded, statAll(paths)); changed || failure != "" {
-			if changed {
-				loaded = settle(ctx, paths)
+		changed := !sameVersions(loaded, statAll(paths))
+		if changed {
+			loaded, reported = settle(ctx, paths), false
+		}
+		if (changed || failing) && ctx.Err() == nil {
+			err := f.Reload(ctx)
+			failing = err != nil
+			f.failing.Set(gaugeValue(failing))
+			if failing && !reported && !errors.Is(err, ErrUndecided) && ctx.Err() == nil {
+				reported = true
+				f.Refused(ctx, err)
 			}
-			failure = f.reload(ctx, failure)
 		}
 		notifier.wait(ctx)
 	}
 }
 
-// reload returns the text of its failure, so that the same one is reported once.
-func (f Follower) reload(ctx context.Context, previous string) string {
-	if ctx.Err() != nil {
-		return previous
+func gaugeValue(on bool) float64 {
+	if on {
+		return 1
 	}
-	err := f.Reload(ctx)
-	if err == nil {
-		f.failing.Set(0)
-		return ""
-	}
-	f.failing.Set(1)
-	switch {
-	case err.Error() == previous || ctx.Err() != nil:
-	case f.Refused != nil:
-		f.Refused(ctx, err)
-	default:
-		klog.FromContext(ctx).Error(err, "Cannot use a changed file", "file", f.Name)
-	}
-	return err.Error()
+	return 0
 }
 
 // settle waits until the files have been still, and returns their state.

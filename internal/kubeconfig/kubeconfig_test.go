@@ -97,6 +97,8 @@ func TestLoadNamesTheCauseAndNoSecret(t *testing.T) {
 		strings.Replace(good, "user: a", "user: b", 1):                       `user "b"`,
 		kubeconfig("a", "certificate-authority: /absent", ""):                "/absent",
 		kubeconfig("a", "certificate-authority: "+testcert.File(t, ""), ""):  "no certificate",
+		kubeconfig("a", "proxy-url: 'socks5h://me:"+secret+"@proxy'", ""):    "proxy-url",
+		strings.Replace(good, "https://", "https://me:"+secret+"@", 1):       "holds a user",
 		kubeconfig("a", "", "token: Bearer "+secret):                         "holds a space",
 		kubeconfig("a", "", "client-key-data: "+secret+"!"):                  "base64",
 	} {

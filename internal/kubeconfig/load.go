@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -116,6 +117,13 @@ func parse(path string) (*api.Config, error) {
 }
 
 func (l *loader) inlineCluster(cluster *api.Cluster) error {
+	// clientcmd would quote these, with any password in them.
+	if proxy, err := url.Parse(cluster.ProxyURL); cluster.ProxyURL != "" && (err != nil || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme)) {
+		return errors.New("its proxy-url is not valid: use an http, https or socks5 URL, with any password percent-encoded")
+	}
+	if strings.Contains(cluster.Server, "@") {
+		return errors.New("its server's URL holds a user or a password: move them to the user's entry")
+	}
 	where := cmp.Or(cluster.CertificateAuthority, "certificate-authority-data")
 	named := cluster.CertificateAuthority != "" || len(cluster.CertificateAuthorityData) > 0
 	if err := l.inline(&cluster.CertificateAuthority, &cluster.CertificateAuthorityData); err != nil {

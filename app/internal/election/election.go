@@ -3,6 +3,7 @@
 package election
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -139,9 +140,11 @@ func (e *Elector) released(ctx context.Context) bool {
 func (e *Elector) serveTerm(ctx, renewing context.Context, lead func(context.Context)) {
 	logger := klog.FromContext(ctx)
 	logger.Info("Leading", "identity", e.lock.Identity())
-	term, endTerm := context.WithCancel(fence.With(ctx, e.lock.held))
+	term, endTerm := context.WithCancel(ctx)
+	// A write that began after the end might not get its reply before the release.
+	fenced := fence.With(term, func() error { return cmp.Or(e.lock.held(), term.Err()) })
 	var work sync.WaitGroup
-	work.Go(func() { lead(term) })
+	work.Go(func() { lead(fenced) })
 
 	if err := e.awaitLoss(ctx, renewing); err != nil {
 		logger.Error(err, "Stopping the controllers, and standing for election again")

@@ -52,6 +52,14 @@ func startReplica(t *testing.T, api *fakeapi.Server, stopDelay time.Duration) *r
 	return r
 }
 
+// lateWrite is a write by a worker that has not heard of its term's end.
+func (r *replica) lateWrite(t *testing.T) error {
+	t.Helper()
+	client, err := corev1client.NewForConfig(r.cluster.Config("test"))
+	expect.NoError(t, err)
+	return client.Secrets("ns").Delete(context.WithoutCancel(*r.term.Load()), "name", metav1.DeleteOptions{})
+}
+
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
@@ -66,6 +74,7 @@ func TestStandbyLeadsAsSoonAsTheWorkersHaveStopped(t *testing.T) {
 		expect.NoError(t, standby.Ready())
 		go leader.stop()
 		pass(stopDelay - time.Millisecond)
+		expect.Error(t, leader.lateWrite(t), "canceled")
 		expect.Equal(t, "standby's terms while the leader stops", standby.terms.Load(), 0)
 		pass(time.Millisecond)
 		expect.Equal(t, "standby's terms after that", standby.terms.Load(), 1)
@@ -80,10 +89,7 @@ func TestLeaderThatCannotRenewStopsAndStandsAgain(t *testing.T) {
 		pass(10 * time.Second)
 		expect.Equal(t, "working at the renew deadline", leader.working.Load(), 0)
 
-		client, err := corev1client.NewForConfig(leader.cluster.Config("test"))
-		expect.NoError(t, err)
-		late := context.WithoutCancel(*leader.term.Load())
-		expect.Error(t, client.Secrets("ns").Delete(late, "name", metav1.DeleteOptions{}), errNotHeld.Error())
+		expect.Error(t, leader.lateWrite(t), errNotHeld.Error())
 
 		pass(time.Minute)
 		expect.NoError(t, leader.Alive())
