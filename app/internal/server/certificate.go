@@ -1,13 +1,17 @@
 package server
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
-
-	certutil "k8s.io/client-go/util/cert"
+	"time"
 
 	"github.com/credkeeper/credkeeper/internal/files"
 )
@@ -19,11 +23,25 @@ type Certificate struct {
 
 // SelfSign serves a new certificate that is kept in memory only.
 func (c *Certificate) SelfSign() error {
-	certificate, key, err := certutil.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, nil)
+	// client-go's helper makes two RSA keys, which would be most of start-up's CPU.
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
 	}
-	return c.use(certificate, key)
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "credkeeper"},
+		DNSNames:    []string{"localhost"},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
+		NotBefore:   time.Now().Add(-time.Hour),
+		NotAfter:    time.Now().AddDate(10, 0, 0),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err == nil {
+		c.current.Store(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})
+	}
+	return err
 }
 
 // Load serves the pair in the files. After an error the previous pair stays.
@@ -33,18 +51,12 @@ func (c *Certificate) Load(certFile, keyFile string) error {
 	if err := errors.Join(certErr, keyErr); err != nil {
 		return err
 	}
-	if err := c.use(certificate, key); err != nil {
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
 		return fmt.Errorf("%s and %s are not a PEM certificate and its key: %w", certFile, keyFile, err)
 	}
+	c.current.Store(&pair)
 	return nil
-}
-
-func (c *Certificate) use(certificate, key []byte) error {
-	pair, err := tls.X509KeyPair(certificate, key)
-	if err == nil {
-		c.current.Store(&pair)
-	}
-	return err
 }
 
 // TLSConfig serves whichever pair is current at each handshake.
