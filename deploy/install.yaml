@@ -280,7 +280,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 48Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -134,7 +134,7 @@ func (c *Cluster) ServingCertificates(ctx context.Context, serverName string) ([
 		Proxy:             proxy,
 		DialContext:       config.Dial,
 		DisableKeepAlives: true,
-		TLSClientConfig:   &tls.Config{ServerName: serverName, InsecureSkipVerify: true}, //nolint:gosec // The caller verifies the chain.
+		TLSClientConfig:   &tls.Config{ServerName: serverName, InsecureSkipVerify: true}, // The caller verifies the chain.
 	}
 	var chain []*x509.Certificate
 	err := c.get(ctx, roundTripperFunc(func(request *http.Request) (*http.Response, error) {

@@ -12,7 +12,7 @@ import (
 )
 
 // secretKey is the key of TokenSecret that holds the token.
-const secretKey = "prometheusAuthToken" //nolint:gosec // A key's name, not a credential.
+const secretKey = "prometheusAuthToken"
 
 // Config configures the Prometheus token controller. With neither TokenSecret
 // nor TokenFile, the token is the pod's own, and outside a pod there is none.

@@ -91,7 +91,7 @@ func (r *requestor) renew(ctx context.Context, name cache.ObjectName, s secret, 
 	if expires.IsZero() {
 		expires = now.Add(wanted.ttl)
 	}
-	renewAt := renewalTime(now, expires, rand.Float64()) //nolint:gosec // Jitter is no secret.
+	renewAt := renewalTime(now, expires, rand.Float64())
 	store(current, wanted, account, granted.Status.Token, renewAt, expires)
 	updated, err := secrets.Update(ctx, current, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
 	if err != nil {

@@ -76,6 +76,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: credkeeper's Prometheus token is about to expire, and nothing has renewed it.
+      - alert: CredkeeperTokenRenewalsFailing
+        expr: max by (namespace, job, state) (credkeeper_token_requestor_secrets{state=~"failing|invalid"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Secrets get no new token: they are {{ $labels.state }}."
+      - alert: CredkeeperRequestedTokenExpiring
+        # The shortest token is renewed with 96 s or more left.
+        expr: min by (namespace, job) (credkeeper_token_requestor_nearest_expiry_timestamp_seconds > 0) - time() < 60
+        labels: {severity: warning}
+        annotations:
+          summary: A requested token is about to expire, or has, and was not renewed.
       - alert: CredkeeperFileReloadFailing
         expr: max by (namespace, job, file) (credkeeper_file_reload_failing) == 1
         for: 5m

@@ -60,6 +60,15 @@ prometheus:
     audience: ""
     # The pod's own token, with all of the daemon's permissions.
     podToken: false
+  # Serve Prometheus' read API on the secure port, to callers with RBAC for it.
+  gateway: false
+
+# Add token-requestor to controllers as well. Whoever can create and read a Secret
+# in one of these namespaces can get a token of any ServiceAccount there.
+tokenRequestor:
+  namespaces: []
+  maxTTL: 24h
+  audiences: []
 
 serving:
   # HTTPS, where the home cluster vouches for callers. 0 turns it off.
@@ -84,7 +93,7 @@ prometheusRule:
 resources:
   requests:
     cpu: 10m
-    memory: 64Mi
+    memory: 48Mi
   limits:
     memory: 128Mi
 

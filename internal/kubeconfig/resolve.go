@@ -15,7 +15,7 @@ import (
 
 // The files of a pod's service account.
 const (
-	PodTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token" //nolint:gosec // A path, not a credential.
+	PodTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 	PodCAFile    = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
 )
 

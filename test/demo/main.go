@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/credkeeper/credkeeper/test/harness"
@@ -30,6 +31,7 @@ type stage struct {
 	prometheus *harness.Prometheus
 	daemon     *harness.Daemon
 	bundle     []byte
+	gateway    string
 }
 
 func play(t harness.T) {
@@ -38,6 +40,7 @@ func play(t harness.T) {
 	s.publishRootCA()
 	s.trackLegacyTokens()
 	s.rotatePrometheusToken()
+	s.retireLegacyTokens()
 	if os.Getenv("DEMO_ONCE") == "1" {
 		return
 	}
@@ -68,7 +71,10 @@ func setUp(t harness.T) *stage {
 	metrics := harness.FreeAddress(t)
 	s.prometheus = s.cluster.StartPrometheus(t, harness.PrometheusOptions{Config: fmt.Sprintf(scrapeConfig, metrics)})
 	s.bundle = s.cluster.CA.PEM
-	s.daemon = harness.StartDaemon(t, append(s.prometheus.Flags(),
+	s.gateway = harness.FreeAddress(t)
+	s.daemon = harness.StartDaemon(t, append(slices.Concat(s.prometheus.Flags(), s.cluster.GatewayFlags(t, s.gateway)),
+		"--controllers=*,token-requestor",
+		"--token-requestor-namespaces="+system,
 		"--kubeconfig="+harness.Kubeconfig(t, s.cluster.Admin(t)),
 		"--root-ca-file="+harness.WriteFile(t, "ca.crt", s.bundle),
 		"--prometheus-token-secret="+system+"/"+prometheusSecret,

@@ -111,7 +111,8 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 	queried := s.startQueriedPrometheus(t)
 	// The front accepts the API server's audience alone, so it rejects this token.
 	s.install(t, "--set=serving.tlsSecret=serving,rootCA.configMap=cluster-ca,prometheus.url="+queried.URL,
-		"--set=prometheus.ca.configMap=prometheus-ca,prometheus.token.audience=elsewhere")
+		"--set=prometheus.ca.configMap=prometheus-ca,prometheus.token.audience=elsewhere",
+		"--set=prometheus.gateway=true,controllers={*,token-requestor},tokenRequestor.namespaces={addons}")
 	r := s.startReplica(t)
 
 	_, token := s.ServiceAccount(t, s.namespace, "prometheus")
@@ -138,6 +139,12 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 			}
 		}
 	}
+
+	abandoned := harness.RequestSecret(s.namespace, "abandoned", "absent", "token")
+	abandoned.Annotations["credkeeper.dev/token-expires-at"] = harness.In(0)
+	s.PutSecret(t, abandoned)
+	p.waitFor(t, `ALERTS{alertname="CredkeeperTokenRenewalsFailing", state="invalid"}`)
+	p.waitFor(t, `ALERTS{alertname="CredkeeperRequestedTokenExpiring", alertstate="firing"}`)
 
 	s.run(t, "kubectl", "delete", "clusterrolebinding", "credkeeper:addons:root-ca-publisher")
 	s.expectAccess(t, s.user(), false, action{Verb: "create", Resource: "configmaps", Namespace: s.namespace})

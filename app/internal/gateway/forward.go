@@ -32,7 +32,7 @@ func (g *gateway) forward(r *http.Request, path string, body []byte) (*http.Resp
 func (g *gateway) send(r *http.Request, path string, body []byte) (*http.Response, error) {
 	target := g.Upstream.JoinPath(path)
 	target.RawQuery = r.URL.RawQuery
-	request, err := http.NewRequestWithContext(r.Context(), r.Method, target.String(), bytes.NewReader(body)) //nolint:gosec // The host is the configured one.
+	request, err := http.NewRequestWithContext(r.Context(), r.Method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, &failure{http.StatusBadRequest, "bad_data", "the query string is not valid"}
 	}

@@ -91,7 +91,7 @@ type progress struct {
 
 func newProgress(out io.Writer) *progress {
 	file, isFile := out.(*os.File)
-	return &progress{out: out, terminal: isFile && term.IsTerminal(int(file.Fd()))} //nolint:gosec // A descriptor fits.
+	return &progress{out: out, terminal: isFile && term.IsTerminal(int(file.Fd()))}
 }
 
 func (p *progress) update(done, total int) {

@@ -61,7 +61,7 @@ func (c *Certificate) Load(certFile, keyFile string) error {
 
 // TLSConfig serves whichever pair is current at each handshake.
 func (c *Certificate) TLSConfig(minVersion uint16) *tls.Config {
-	return &tls.Config{ //nolint:gosec // The operator chooses the version.
+	return &tls.Config{
 		MinVersion:     minVersion,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.current.Load(), nil },
 	}

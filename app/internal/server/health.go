@@ -53,7 +53,7 @@ func checkHandler(endpoint string, checks []check) http.HandlerFunc {
 		default:
 			report = "ok"
 		}
-		_, _ = io.WriteString(w, report) //nolint:gosec // Plain text, which browsers are told not to sniff.
+		_, _ = io.WriteString(w, report)
 	}
 }
 

@@ -18,11 +18,15 @@ labels:
 {{- define "credkeeper.controllers" -}}
 {{- $scope := .Values.target.namespace -}}
 {{- $outside := "its namespace lies outside target.namespace" -}}
+{{- $served := .Values.tokenRequestor.namespaces -}}
+{{- $requestorObstacle := ternary $outside "" (and (ne $scope "") (not (empty (without $served $scope)))) -}}
+{{- $offByDefault := list "token-requestor" -}}
 {{- $table := list
   (list "token-cleaner-controller" "tokencleaner" (ternary "" $outside (has $scope (list "" .Values.tokenCleaner.namespace))))
   (list "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "")
   (list "legacy-token-tracking-controller" "legacy-token-tracking" (ternary "" $outside (has $scope (list "" "kube-system"))))
   (list "prometheus-token-controller" "prometheus-token" (ternary "prometheus.url is not set" "" (empty .Values.prometheus.url)))
+  (list "token-requestor-controller" "token-requestor" (ternary "tokenRequestor.namespaces is empty" $requestorObstacle (empty $served)))
 -}}
 {{- $chosen := .Values.controllers -}}
 {{- $running := dict -}}
@@ -36,7 +40,7 @@ labels:
     {{- fail (printf "controllers: %s is turned both on and off: keep one" $name) -}}
   {{- else if and $on $obstacle -}}
     {{- fail (printf "controllers: %s cannot run because %s: change that, or leave the controller out" $name $obstacle) -}}
-  {{- else if and (or $on (has "*" $chosen)) (not $off) (not $obstacle) -}}
+  {{- else if and (or $on (and (has "*" $chosen) (not (has $alias $offByDefault)))) (not $off) (not $obstacle) -}}
     {{- $_ := set $running $alias true -}}
   {{- end -}}
 {{- end -}}

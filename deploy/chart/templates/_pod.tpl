@@ -49,6 +49,18 @@
 {{- if .token.audience }}
 - "--prometheus-token-file=/etc/credkeeper/prometheus-token/token"
 {{- end }}
+{{- if .gateway }}
+- "--prometheus-gateway"
+{{- end }}
+{{- end }}
+{{- with .Values.tokenRequestor }}
+{{- if .namespaces }}
+- "--token-requestor-namespaces={{ join "," .namespaces }}"
+- "--token-requestor-max-ttl={{ .maxTTL }}"
+{{- end }}
+{{- with .audiences }}
+- {{ join "," . | print "--token-requestor-audiences=" | quote }}
+{{- end }}
 {{- end }}
 {{- range .Values.extraArgs }}
 - {{ quote . }}

@@ -83,6 +83,19 @@ subjects:
 {{- include "credkeeper.rules.events" . }}
 {{- end -}}
 
+{{- define "credkeeper.rules.tokenRequestor" }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, update]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  verbs: [create]
+{{- include "credkeeper.rules.events" . }}
+{{- end -}}
+
 {{- define "credkeeper.rules.authDelegator" }}
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

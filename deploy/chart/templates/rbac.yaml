@@ -28,6 +28,10 @@
     {{- $rules := include "credkeeper.rules.keep" (list "" "configmaps" "kube-apiserver-legacy-service-account-token-tracking") }}
     {{- include "credkeeper.grant" (list . $subject "legacy-token-tracking" "kube-system" $rules) }}
   {{- end }}
+  {{- range .Values.tokenRequestor.namespaces }}
+    {{- $rules := include "credkeeper.rules.tokenRequestor" $ }}
+    {{- include "credkeeper.grant" (list $ $subject "token-requestor" . $rules) }}
+  {{- end }}
 {{- end }}
 
 {{- /* At home. */}}
@@ -39,6 +43,19 @@
   {{- if .Values.serving.securePort }}
     {{- $rules := include "credkeeper.rules.authDelegator" . }}
     {{- include "credkeeper.grant" (list . $subject "auth-delegator" "" $rules) }}
+  {{- end }}
+  {{- if .Values.prometheus.gateway }}
+---
+# For callers of the gateway. The chart binds it to no one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "credkeeper.name" . }}:{{ .Release.Namespace }}:gateway-caller
+  labels:
+    {{- include "credkeeper.labels" . | nindent 4 }}
+rules:
+  - nonResourceURLs: ["/prometheus/*"]
+    verbs: [get, post]
   {{- end }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,13 @@
 {{- /* What the schema could refuse only with an obscure message. This file renders nothing. */ -}}
-{{- $_ := include "credkeeper.controllers" . -}}
+{{- $running := include "credkeeper.controllers" . | fromJson -}}
+
+{{- if and .Values.tokenRequestor.namespaces (not (hasKey $running "token-requestor")) -}}
+  {{- fail "tokenRequestor.namespaces: the controller is off: add token-requestor to controllers, or drop the namespaces" -}}
+{{- end -}}
+
+{{- if and .Values.prometheus.gateway (not (and (hasKey $running "prometheus-token") .Values.serving.securePort)) -}}
+  {{- fail "prometheus.gateway: it needs prometheus.url, the prometheus-token controller and serving.securePort" -}}
+{{- end -}}
 
 {{- range $path, $source := dict "rootCA" .Values.rootCA "prometheus.ca" .Values.prometheus.ca -}}
   {{- if and $source.configMap $source.secret -}}
