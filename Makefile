@@ -5,6 +5,8 @@ MODULES := . test
 
 # More flags for `go test` in test-e2e, such as -run=RootCA -v.
 E2E_FLAGS ?=
+# Which packages of test/ it runs.
+E2E_PACKAGES ?= ./harness ./e2e ./deploy ./image ./bench
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_PARALLEL ?= 4
 
@@ -20,7 +22,7 @@ fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; d
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install image test test-unit test-e2e demo generate
+.PHONY: help build install image test test-unit test-e2e bench demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated
 
 help: ## List the targets
@@ -39,7 +41,7 @@ image: ## Build container images in dist/ (PUSH=registry/repository:tag also pus
 	bin/image -push="$(PUSH)" $(ARCHS:%=dist/%/credkeeper)
 
 demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits afterwards)
-	$(call fetch,etcd kube-apiserver prometheus $(if $(filter 1,$(DEMO_ONCE)),,kubectl))
+	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus $(if $(filter 1,$(DEMO_ONCE)),,kubectl))
 	go -C test build -o ../bin/demo ./demo
 	@CREDKEEPER_BINARY=bin/credkeeper exec bin/demo
 
@@ -51,7 +53,12 @@ test-unit: ## Run the unit tests with the race detector
 test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus helm kubectl)
 	CREDKEEPER_BINARY="$(CURDIR)/bin/credkeeper" \
-		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m ./harness ./e2e ./deploy ./image $(E2E_FLAGS)
+		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m $(E2E_PACKAGES) $(E2E_FLAGS)
+
+bench: build ## Measure beside kube-controller-manager, into dist/bench (about 15 minutes)
+	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)
+	go -C test build -o ../bin/bench ./bench
+	CREDKEEPER_BINARY=bin/credkeeper bin/bench $(BENCH_FLAGS)
 
 generate: ## Rewrite the generated files
 	go run ./hack/flagdoc > docs/flags.md

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"maps"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"testing"
+	"time"
+)
+
+// The benchmark must keep running. Its figures at this size mean nothing.
+func TestRunsAtATinySize(t *testing.T) {
+	tiny := size{rounds: 1, few: 20, many: 60, tokens: 20, samples: 3, unrelatedMB: 1, largeBundleKB: 20, rateLimitedFor: 100 * time.Millisecond}
+	var mu sync.Mutex
+	all := figures{}
+	t.Run("suites", func(t *testing.T) {
+		for _, s := range suites() {
+			t.Run(s.name, func(t *testing.T) {
+				t.Parallel()
+				_, found := measure(t, s, tiny)
+				mu.Lock()
+				defer mu.Unlock()
+				maps.Copy(all, found)
+			})
+		}
+	})
+	dir := t.TempDir()
+	all.mergeInto(t, filepath.Join(dir, "tiny.json"))
+	text := writeReport(t, dir)
+	for _, work := range allWork() {
+		if !regexp.MustCompile(regexp.QuoteMeta(work) + ` \| -?\d`).MatchString(text) {
+			t.Errorf("credkeeper has no figure for %q in:\n%s", work, text)
+		}
+	}
+	writes, _ := all.median(restartWrites, credkeeper)
+	if reads, _ := all.median(restartReads, credkeeper); writes != 0 || reads >= float64(tiny.many)/2 {
+		t.Errorf("a restart on %d converged namespaces took %v writes and %v reads", tiny.many, writes, reads)
+	}
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/credkeeper/credkeeper/test/harness"
+)
+
+import utilrand "k8s.io/apimachinery/pkg/util/rand"
+
+type contestant string
+
+const (
+	credkeeper contestant = "credkeeper"
+	kcm        contestant = "KCM"
+	// bare sends the writes alone, with no cache and no queue.
+	bare contestant = "bare client"
+)
+
+func programs() []contestant { return []contestant{credkeeper, kcm} }
+
+func everyone() []contestant { return []contestant{credkeeper, kcm, bare} }
+
+// unlimited means no client rate limit to both programs.
+const unlimited = "--kube-api-qps=-1"
+
+// process is a running credkeeper or KCM.
+type process struct {
+	*harness.Process
+	t harness.T
+}
+
+// start runs a program with its default flags, but for a Lease of its own, so
+// that it waits for no predecessor. KCM runs only the publisher and the cleaner.
+func (b *bench) start(who contestant, bundle []byte, flags ...string) process {
+	flags = append([]string{
+		"--kubeconfig=" + harness.Kubeconfig(b.t, b.cluster.Admin(b.t)),
+		"--root-ca-file=" + b.settledFile(bundle),
+		"--leader-elect=true",
+		"--leader-elect-resource-name=bench-" + utilrand.String(8),
+	}, flags...)
+	if who == kcm {
+		return process{b.cluster.StartKCM(b.t, append(flags, "--controllers=root-ca-cert-publisher,tokencleaner")...), b.t}
+	}
+	flags = slices.Concat(listenFlags(b.t, harness.FreeAddress(b.t)), flags, b.extraFlags)
+	return process{harness.StartProcess(b.t, harness.Binary(b.t), flags, nil), b.t}
+}
+
+func listenFlags(t harness.T, address string) []string {
+	host, port, err := net.SplitHostPort(address)
+	harness.Check(t, err)
+	return []string{"--bind-address=" + host, "--secure-port=" + port}
+}
+
+// settledFile writes a file that credkeeper does not suspect of being half written.
+func (b *bench) settledFile(content []byte) string {
+	path := harness.WriteFile(b.t, "ca.crt", content)
+	harness.Check(b.t, os.Chtimes(path, time.Time{}, time.Now().Add(-time.Minute)))
+	return path
+}
+
+// awaitWorking returns once the running program has synced its caches and worked
+// off its backlog, which it shows by handling a new namespace and a new token.
+func (b *bench) awaitWorking(bundle []byte) {
+	name := b.cluster.Namespace(b.t)
+	b.namespaces = append(b.namespaces, name)
+	b.cluster.WaitForRootCA(b.t, name, bundle)
+	b.cluster.WaitForDeletion(b.t, b.cluster.PutSecret(b.t, harness.BootstrapToken(metav1.NamespaceSystem, harness.In(time.Second))))
+}
+
+// peakMiB is the most that the process has had resident.
+func (p process) peakMiB() float64 {
+	_, rest, _ := strings.Cut(p.proc("status"), "VmHWM:")
+	return p.number(strings.Fields(rest)[0]) / 1024
+}
+
+// cpuSeconds is user and system time since the process began.
+func (p process) cpuSeconds() float64 {
+	const ticksPerSecond, userField, systemField = 100, 11, 12
+	_, rest, _ := strings.Cut(p.proc("stat"), ") ")
+	fields := strings.Fields(rest)
+	return (p.number(fields[userField]) + p.number(fields[systemField])) / ticksPerSecond
+}
+
+func (p process) proc(name string) string {
+	content, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), name))
+	harness.Check(p.t, err)
+	return string(content)
+}
+
+func (p process) number(text string) float64 {
+	value, err := strconv.ParseFloat(text, 64)
+	harness.Check(p.t, err)
+	return value
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/credkeeper/credkeeper/test/harness"
+)
+
+// What is measured, as the table names it at full size.
+const (
+	manyRate        = "New bundle to 10,000 namespaces, no rate limit (writes/s)"
+	manySeconds     = "The same, from process start to last write (s)"
+	manyCPU         = "CPU for that rollout (s)"
+	defaultRate     = "The same rollout with default flags (writes/s)"
+	fewSeconds      = "New bundle to 1,000 namespaces, from process start (s)"
+	idleMemory      = "Memory, idle (MiB)"
+	fewMemory       = "Memory, rollout to 1,000 namespaces (MiB)"
+	manyMemory      = "Memory, rollout to 10,000 namespaces (MiB)"
+	convergedMemory = "Memory, restart on 10,000 namespaces (MiB)"
+	unrelatedMemory = "The same with 200 MB of unrelated objects (MiB)"
+	largeMemory     = "Memory, 200 KB bundle to 1,000 namespaces (MiB)"
+	restartWrites   = "Restart on 10,000 namespaces (writes)"
+	restartReads    = "Restart on 10,000 namespaces (reads)"
+	namespaceP50    = "New namespace to its ConfigMap, p50 (ms)"
+	namespaceP99    = "New namespace to its ConfigMap, p99 (ms)"
+	tokenRate       = "5,000 tokens expiring together (deletes/s)"
+	gatewayAdded    = "Gateway, added latency at p50 (ms)"
+)
+
+func allWork() []string {
+	return []string{
+		manyRate, manySeconds, manyCPU, defaultRate, fewSeconds,
+		idleMemory, fewMemory, manyMemory, convergedMemory, unrelatedMemory, largeMemory,
+		restartWrites, restartReads, namespaceP50, namespaceP99, tokenRate, gatewayAdded,
+	}
+}
+
+// figures holds each round's value, by work and contestant.
+type figures map[string]map[contestant][]float64
+
+func (f figures) add(work string, who contestant, value float64) {
+	if f[work] == nil {
+		f[work] = map[contestant][]float64{}
+	}
+	f[work][who] = append(f[work][who], value)
+}
+
+func (f figures) median(work string, who contestant) (float64, bool) {
+	if len(f[work][who]) == 0 {
+		return 0, false
+	}
+	return quantile(f[work][who], 0.5), true
+}
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(math.Ceil(q*float64(len(values))))-1]
+}
+
+func readFigures(t harness.T, path string) figures {
+	stored := figures{}
+	if content, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
+		harness.Check(t, err)
+		harness.Check(t, json.Unmarshal(content, &stored))
+	}
+	return stored
+}
+
+// mergeInto replaces the file's figures for the same work, and keeps the rest.
+func (f figures) mergeInto(t harness.T, path string) {
+	stored := readFigures(t, path)
+	maps.Copy(stored, f)
+	content, err := json.MarshalIndent(stored, "", " ")
+	harness.Check(t, err)
+	harness.Check(t, os.MkdirAll(filepath.Dir(path), 0o750))
+	harness.ReplaceFile(t, path, content)
+}

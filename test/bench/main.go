@@ -1,0 +1,134 @@
+// Command bench measures credkeeper beside kube-controller-manager and a bare
+// client, on control planes that it starts on loopback. It needs Linux's /proc.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/credkeeper/credkeeper/test/harness"
+)
+
+// size is how much work a run does.
+type size struct {
+	rounds int
+	// few and many are numbers of namespaces.
+	few, many       int
+	tokens, samples int
+	unrelatedMB     int
+	largeBundleKB   int
+	rateLimitedFor  time.Duration
+	idleFor         time.Duration
+	extraFlags      []string
+}
+
+func fullSize() size {
+	return size{
+		rounds: 3, few: 1000, many: 10000, tokens: 5000, samples: 200, unrelatedMB: 200, largeBundleKB: 200,
+		rateLimitedFor: 10 * time.Second, idleFor: 5 * time.Second,
+	}
+}
+
+// suite is measurements that share a control plane.
+type suite struct {
+	name string
+	run  func(*bench)
+}
+
+func suites() []suite {
+	return []suite{
+		{"idle", (*bench).idle},
+		{"latency", (*bench).latency},
+		{"rollout", (*bench).rollouts},
+		{"large-bundle", (*bench).largeBundle},
+		{"tokens", (*bench).expireTokens},
+	}
+}
+
+func main() {
+	s := fullSize()
+	flag.IntVar(&s.rounds, "rounds", s.rounds, "how often each figure is measured; the median is reported")
+	flag.IntVar(&s.many, "namespaces", s.many, "the size of the large cluster")
+	only := flag.String("only", "", "the suites to run, among idle,latency,rollout,large-bundle,tokens; none only redraws the report")
+	out := flag.String("out", "dist/bench", "where results are kept, by Kubernetes version, with the table and chart of them all")
+	flag.Func("flag", "a further flag for credkeeper; may be repeated", func(value string) error {
+		s.extraFlags = append(s.extraFlags, value)
+		return nil
+	})
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	for _, suite := range suites() {
+		if *only == "" || slices.Contains(strings.Split(*only, ","), suite.name) {
+			exitOn(harness.Run(ctx, func(t harness.T) {
+				version, found := measure(t, suite, s)
+				found.mergeInto(t, filepath.Join(*out, version+".json"))
+			}))
+		}
+	}
+	exitOn(harness.Run(ctx, func(t harness.T) { fmt.Print(writeReport(t, *out)) }))
+}
+
+func exitOn(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// bench is one suite's control plane and findings.
+type bench struct {
+	size
+	t       harness.T
+	cluster *harness.Cluster
+	// client speaks protobuf and has no rate limit.
+	client     kubernetes.Interface
+	namespaces []string
+	// filled is how many of namespaces have been given a ConfigMap.
+	filled  int
+	figures figures
+}
+
+func measure(t harness.T, suite suite, s size) (version string, found figures) {
+	b := &bench{size: s, t: t, figures: figures{}}
+	b.cluster = harness.StartCluster(t, harness.ClusterOptions{DisableAudit: true})
+	config := b.cluster.Admin(t)
+	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
+	var err error
+	b.client, err = kubernetes.NewForConfig(config)
+	harness.Check(t, err)
+	b.namespaces = []string{metav1.NamespaceSystem, metav1.NamespacePublic, metav1.NamespaceDefault, corev1.NamespaceNodeLease}
+	server, err := b.client.Discovery().ServerVersion()
+	harness.Check(t, err)
+
+	suite.run(b)
+	return strings.TrimPrefix(server.GitVersion, "v"), b.figures
+}
+
+func (b *bench) record(work string, who contestant, value float64) {
+	b.t.Logf("%-11s %9.2f  %s", who, value, work)
+	b.figures.add(work, who, value)
+}
+
+// inTurns lets the contestants alternate, so that a drift of the machine falls on all alike.
+func (b *bench) inTurns(contestants []contestant, turn func(contestant)) {
+	for range b.rounds {
+		for _, who := range contestants {
+			turn(who)
+		}
+	}
+}
