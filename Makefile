@@ -22,7 +22,7 @@ fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; d
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install image test test-unit test-e2e bench demo generate
+.PHONY: help build install image test test-unit test-e2e faults bench demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated
 
 help: ## List the targets
@@ -54,6 +54,9 @@ test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus helm kubectl)
 	CREDKEEPER_BINARY="$(CURDIR)/bin/credkeeper" \
 		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m $(E2E_PACKAGES) $(E2E_FLAGS)
+
+faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
+	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
 
 bench: build ## Measure beside kube-controller-manager, into dist/bench (about 15 minutes)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)

@@ -16,15 +16,29 @@ import (
 // the drift of the local clock plays no part.
 const sampleLifetime = 100 * time.Millisecond
 
+// leastJump is more than the rounding of two Date headers explains.
+const leastJump = 2 * time.Second
+
 // Now returns a time that the API server's clock has reached for certain, and
 // passed by little more than a second. It comes from the Date header of the
 // newest reply, and costs a request when there is no recent one.
 func (c *Cluster) Now(ctx context.Context) (time.Time, error) { return c.time.now(ctx) }
 
+// OnClockJump registers a function to be told when the server's clock has gained
+// on the local one, so that timers set by Now would fire late. It must not block.
+func (c *Cluster) OnClockJump(handler func()) {
+	c.time.mu.Lock()
+	defer c.time.mu.Unlock()
+	c.time.onJump = append(c.time.onJump, handler)
+}
+
 type serverTime struct {
 	ask    func(context.Context) error
 	asking sync.Mutex
 	latest atomic.Pointer[timeSample]
+
+	mu     sync.Mutex
+	onJump []func()
 }
 
 // timeSample is a Date header and the local time at which it arrived.
@@ -36,11 +50,23 @@ func (s *serverTime) observing(next http.RoundTripper) http.RoundTripper {
 		// A 5xx may come from a load balancer, with that machine's time.
 		if err == nil && response.StatusCode < http.StatusInternalServerError {
 			if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-				s.latest.Store(&timeSample{date: date, received: time.Now()})
+				s.record(&timeSample{date: date, received: time.Now()})
 			}
 		}
 		return response, err
 	})
+}
+
+func (s *serverTime) record(sample *timeSample) {
+	last := s.latest.Swap(sample)
+	if last == nil || sample.date.Sub(last.date)-sample.received.Sub(last.received) < leastJump {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, handler := range s.onJump {
+		handler()
+	}
 }
 
 func (s *serverTime) now(ctx context.Context) (time.Time, error) {

@@ -98,6 +98,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		return nil, err
 	}
 	tokens.OnChange(workers.Add)
+	env.Cluster.OnClockJump(workers.AddAll)
 	return workers, nil
 }
 

@@ -71,6 +71,15 @@ func TestDeletesByTimer(t *testing.T) {
 	}
 }
 
+func TestTimersFollowAJumpOfTheServersClock(t *testing.T) {
+	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
+		env.API.Put(secret(in(time.Hour)))
+		start(t, env, Config{})
+		env.JumpServerClock(50 * time.Minute)
+		goesAfter(t, env, 10*time.Minute-time.Second)
+	})
+}
+
 func TestLeavesAlone(t *testing.T) {
 	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
 		opaque, elsewhere, going := secret(in(-time.Hour)), secret(in(-time.Hour)), secret(in(-time.Hour))

@@ -100,6 +100,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 			}
 		})
 	}
+	env.Cluster.OnClockJump(workers.AddAll)
 	return workers, r.register(env.Metrics)
 }
 

@@ -104,6 +104,14 @@ func TestRenewsByTheGrantedLifetimeAcrossTerms(t *testing.T) {
 	})
 }
 
+func TestRenewalFollowsAJumpOfTheServersClock(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.JumpServerClock(30 * time.Minute)
+		testenv.Pass(21 * time.Minute)
+		expect.Equal(t, "token", f.token(), "token-2")
+	})
+}
+
 func TestReissuesAtOnce(t *testing.T) {
 	for name, change := range map[string]func(*fixture){
 		"key removed":       func(f *fixture) { f.edit(func(s *corev1.Secret) { delete(s.Data, "token") }) },

@@ -40,6 +40,8 @@ type Cluster struct {
 	CA *CA
 	// APIServer and Etcd can be killed and started again.
 	APIServer, Etcd *Server
+	// EtcdDir is etcd's data, which may be copied or replaced while it is killed.
+	EtcdDir string
 
 	env *envtest.Environment
 	dir string
@@ -51,10 +53,10 @@ type Cluster struct {
 func StartCluster(t T, options ClusterOptions) *Cluster {
 	t.Helper()
 	ctrllog.SetLogger(logr.Discard()) // With none set, envtest prints a stack trace after 30 s.
-	c := &Cluster{dir: t.TempDir(), CA: NewCA(t, "kubernetes")}
+	c := &Cluster{dir: t.TempDir(), EtcdDir: t.TempDir(), CA: NewCA(t, "kubernetes")}
 	c.writeServingCertificate(t)
 
-	etcd := &envtest.Etcd{URL: &url.URL{Scheme: "http", Host: FreeAddress(t)}, DataDir: t.TempDir()}
+	etcd := &envtest.Etcd{URL: &url.URL{Scheme: "http", Host: FreeAddress(t)}, DataDir: c.EtcdDir}
 	etcd.Configure().Set("listen-peer-urls", "http://"+FreeAddress(t))
 	c.Etcd = newServer(t, "etcd", etcd.Start)
 	etcd.Path, etcd.Out, etcd.Err = c.Etcd.launcher, c.Etcd.log, c.Etcd.log

@@ -56,6 +56,15 @@ func Pass(duration time.Duration) {
 	synctest.Wait()
 }
 
+// JumpServerClock puts the server's clock ahead, and has a reply show that a second later.
+func (e *Env) JumpServerClock(by time.Duration) {
+	e.t.Helper()
+	e.API.SetSkew(by)
+	Pass(time.Second)
+	_, err := e.Cluster.Now(e.t.Context())
+	expect.NoError(e.t, err)
+}
+
 // Metric returns the value of a series that must exist, given as name or name{label="value"}.
 func (e *Env) Metric(series string) float64 {
 	e.t.Helper()

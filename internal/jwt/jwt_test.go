@@ -1,0 +1,34 @@
+package jwt
+
+import (
+	"encoding/base64"
+	"testing"
+	"time"
+
+	"github.com/credkeeper/credkeeper/internal/testing/expect"
+)
+
+func token(claims string) string {
+	return "e30." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + ".c2ln"
+}
+
+func TestExpiry(t *testing.T) {
+	for text, want := range map[string]time.Time{
+		token(`{"exp":2000000000}`): time.Unix(2e9, 0), token(`{"exp":2e9}`): time.Unix(2e9, 0),
+		token(`{}`): {}, token(`{"exp":"soon"}`): {}, token(`{"exp":1e300}`): {}, token(`{"exp":-5}`): {}, "opaque": {}, "a.!.c": {},
+	} {
+		expect.Equal(t, text, Expiry(text), want)
+	}
+}
+
+func FuzzExpiry(f *testing.F) {
+	f.Add(`{"exp":2000000000}`)
+	f.Add(`a.b.c`)
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, expiry := range []time.Time{Expiry(text), Expiry(token(text))} {
+			if !expiry.IsZero() && (expiry.Unix() < 1 || expiry.UTC().Year() > 9999) {
+				t.Fatalf("got %v", expiry)
+			}
+		}
+	})
+}
