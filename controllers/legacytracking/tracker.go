@@ -10,7 +10,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -20,6 +19,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
 	"github.com/credkeeper/credkeeper/internal/tracking"
 )
 
@@ -126,8 +126,7 @@ func (t *tracker) sync(ctx context.Context, name cache.ObjectName) (time.Duratio
 }
 
 func (t *tracker) create(ctx context.Context, wanted *corev1.ConfigMap) (time.Duration, error) {
-	if missing := 1 - t.allowance.TokensAt(t.clock.Now()); missing > 0 {
-		wait := max(time.Duration(missing*float64(createPeriod)), time.Millisecond)
+	if wait := loop.UntilAllowed(t.allowance, t.clock.Now()); wait > 0 {
 		klog.FromContext(ctx).Info("The tracking ConfigMap is missing again, waiting to create it", "wait", wait.Round(time.Second))
 		return wait, nil
 	}
@@ -152,7 +151,7 @@ func (t *tracker) mend(ctx context.Context, wanted *corev1.ConfigMap) error {
 
 // failed tells, once, of a refusal that a person must lift.
 func (t *tracker) failed(ctx context.Context, err error) error {
-	if (apierrors.IsInvalid(err) || apierrors.IsForbidden(err)) && !t.warned {
+	if refusal.Is(err) && !t.warned {
 		about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: metav1.NamespaceSystem, Name: tracking.ConfigMapName}
 		t.warned = t.cluster.Warn(ctx, about, "TrackingDateBlocked", fmt.Sprintf("There is no tracking date until this is lifted: %v", err))
 	}

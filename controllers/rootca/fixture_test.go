@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/bundle"
@@ -120,6 +123,15 @@ func (f *fixture) states(want ...float64) {
 		got = append(got, f.Metric(`credkeeper_root_ca_namespaces{state="`+string(s)+`"}`))
 	}
 	expect.Equal(f.t, "current, behind and blocked", got, want)
+}
+
+func (f *fixture) denyUpdates(in func(namespace string) bool) {
+	f.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
+		if r.Verb == "update" && in(r.Namespace) {
+			return nil, apierrors.NewForbidden(corev1.Resource("configmaps"), r.Name, errors.New("policy says no"))
+		}
+		return nil, nil
+	})
 }
 
 // rival puts the old CA back in a namespace whenever it finds another.

@@ -4,23 +4,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
 // checkLockout puts the wanted bundle before the guard, and holds it if need be.
-func (r *rollout) checkLockout(ctx context.Context, trial string) (held bool, err error) {
+// tried says that the trial namespace has it already.
+func (r *rollout) checkLockout(ctx context.Context, trial string, tried bool) (held bool, err error) {
 	if r.guard.skip {
 		return false, nil
 	}
 	p, c := r.publisher, &r.change
-	inUse, err := p.bundlesInUse(ctx, trial)
+	inUse, err := r.bundlesInUse(ctx, trial)
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("reading the published bundle: %w", err)
 	}
-	if r.approved != nil {
-		inUse = append(inUse, r.approved)
+	if tried && len(inUse) == 0 {
+		r.clear(ctx) // nothing changes
+		return false, nil
 	}
 	chains, chainsErr := r.guard.chains(ctx)
 	now, nowErr := p.cluster.Now(ctx)
@@ -37,7 +42,7 @@ func (r *rollout) checkLockout(ctx context.Context, trial string) (held bool, er
 		r.hold(ctx, v)
 		return true, nil
 	}
-	r.lift(ctx)
+	r.clear(ctx)
 	if !v.verified && len(chains) > 0 && !c.unverified {
 		c.unverified = true
 		p.cluster.WarnOfProcess(ctx, "RootCAUnverified", fmt.Sprintf(
@@ -47,9 +52,30 @@ func (r *rollout) checkLockout(ctx context.Context, trial string) (held bool, er
 	return false, nil
 }
 
+// bundlesInUse returns what the wanted bundle would replace, the likeliest to be
+// current first. No tenant's copy is among them, unless the trial is there.
+func (r *rollout) bundlesInUse(ctx context.Context, trial string) ([]*bundle.Bundle, error) {
+	p, wanted := r.publisher, r.change.bundle
+	others := slices.DeleteFunc(p.protectedNamespaces(), func(namespace string) bool { return namespace == trial })
+	var inUse []*bundle.Bundle
+	for _, namespace := range slices.Insert(others, 0, trial) {
+		if namespace != "" {
+			copied, err := p.otherBundleIn(ctx, namespace, wanted)
+			if err != nil {
+				return nil, err
+			}
+			inUse = append(inUse, copied)
+		}
+		if namespace == trial {
+			inUse = append(inUse, r.approved)
+		}
+	}
+	return slices.DeleteFunc(inUse, func(b *bundle.Bundle) bool { return b == nil || b.Digest == wanted.Digest }), nil
+}
+
 func (r *rollout) hold(ctx context.Context, v verdict) {
 	c := &r.change
-	c.stayingSince = time.Time{}
+	c.stayingSince, c.cleared = time.Time{}, false
 	// Only a bundle that came from the file is one to impose on others.
 	meanwhile := plan{bundle: v.keep, authority: fillGaps}
 	if r.approved != nil && r.approved.Digest == v.keep.Digest {
@@ -65,7 +91,8 @@ func (r *rollout) hold(ctx context.Context, v verdict) {
 	}
 }
 
-func (r *rollout) lift(ctx context.Context) {
+func (r *rollout) clear(ctx context.Context) {
+	r.change.cleared = true
 	if r.change.held {
 		r.change.held = false
 		r.publisher.metrics.held.Set(0)

@@ -1,7 +1,6 @@
 package rootca
 
 import (
-	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -9,12 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
-	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 )
 
 func TestOwnerRepairsEachKindOfDamage(t *testing.T) {
@@ -92,18 +89,13 @@ func TestNewNamespaceGoesAheadOfARollout(t *testing.T) {
 		testenv.Pass(2 * time.Minute)
 		f.states(405, 0, 0)
 		expect.Equal(t, "writes", f.writes(), 405)
-		expect.Equal(t, "reads, which are the guard's", len(f.API.Requests("configmaps", "get")), 1)
+		expect.Equal(t, "reads, which are the guard's", len(f.API.Requests("configmaps", "get")), 2)
 	})
 }
 
 func TestBlockedNamespaceStopsNoOther(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		f.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
-			if r.Verb == "update" && r.Namespace == "kube-system" {
-				return nil, apierrors.NewForbidden(corev1.Resource("configmaps"), r.Name, errors.New("policy says no"))
-			}
-			return nil, nil
-		})
+		f.denyUpdates(func(namespace string) bool { return namespace == "kube-system" })
 		frozen := configMap("a", f.old.PEM)
 		frozen.Immutable = new(true)
 		f.put(frozen)

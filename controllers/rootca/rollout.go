@@ -42,6 +42,8 @@ type rollout struct {
 type change struct {
 	bundle  *bundle.Bundle
 	contest contest
+	// cleared is set while the guard's last word is that it may go out.
+	cleared bool
 	// stayingSince is when the trial namespace was last seen to take the bundle.
 	stayingSince time.Time
 	// These are set once reported, for as long as they hold.
@@ -139,18 +141,20 @@ func (r *rollout) sync(ctx context.Context, _ string) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	if current.holds(wanted) {
-		r.lift(ctx)
-		return r.awaitTrial(ctx, trial, current)
-	}
-	if wait := r.change.contest.wait(p.clock.Now()); wait > 0 && current != nil {
+	tried := current.holds(wanted)
+	if wait := r.change.contest.wait(p.clock.Now()); wait > 0 && current != nil && !tried {
 		r.standDown(ctx, trial, current)
 		return wait, nil
 	}
-
-	// Before every try, since the server's certificate may have changed since the last.
-	if held, err := r.checkLockout(ctx, trial); held || err != nil {
-		return recheckHold, err
+	// Before every try, since the server's certificate may have changed since the last. And
+	// once without a try, since the trial namespace may have been blocked on this very bundle.
+	if !tried || !r.change.cleared {
+		if held, err := r.checkLockout(ctx, trial, tried); held || err != nil {
+			return recheckHold, err
+		}
+	}
+	if tried {
+		return r.awaitTrial(ctx, trial, current)
 	}
 	if trial == "" || p.cluster.DryRun() {
 		r.adopt(plan{bundle: wanted, authority: own})

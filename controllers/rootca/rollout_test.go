@@ -1,11 +1,13 @@
 package rootca
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
@@ -137,5 +139,55 @@ func TestStaleFileDoesNotTakeOverAfterTheServerHasMovedOn(t *testing.T) {
 		testenv.Pass(time.Hour)
 		f.holds(f.old.PEM, "kube-system", "a")
 		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 1)
+	})
+}
+
+func TestStaleCopyInABlockedKubeSystemMisleadsNoLeader(t *testing.T) {
+	for _, immutable := range []bool{true, false} {
+		run(t, func(t *testing.T, f *fixture) {
+			stale := configMap("kube-system", f.old.PEM)
+			stale.Immutable = &immutable
+			f.put(stale)
+			f.denyUpdates(func(namespace string) bool { return namespace == "kube-system" })
+			f.start(f.both(), Config{})
+			testenv.Pass(time.Minute)
+
+			f.want(f.new.PEM)
+			f.put(namespace("c"))
+			f.holds(f.both(), "c")
+
+			f.serve(f.new)
+			testenv.Pass(time.Minute)
+			f.want(f.old.PEM)
+			f.stop()
+			f.resume()
+			testenv.Pass(time.Minute)
+			f.holds(f.new.PEM, "kube-public", "a", "c")
+		})
+	}
+}
+
+func TestTenantsCopyCannotHoldARollout(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		outside := testcert.NewCA(t, "load balancer")
+		f.serve(outside)
+		f.put(configMap("kube-system", ""), configMap("kube-public", ""), configMap("a", outside.PEM))
+		f.start(f.new.PEM, Config{})
+		testenv.Pass(time.Minute)
+		f.holds(f.new.PEM, "kube-system", "a", "b")
+	})
+}
+
+func TestPolicyThatBlocksEveryNamespaceCausesNoSearch(t *testing.T) {
+	testenv.RunWith(t, cluster.Options{}, func(t *testing.T, env *testenv.Env) {
+		f := newFixture(t, env)
+		for i := range 100 {
+			f.API.Put(namespace(fmt.Sprint("tenant-", i)), configMap(fmt.Sprint("tenant-", i), f.old.PEM))
+		}
+		f.denyUpdates(func(string) bool { return true })
+		f.start(f.both(), Config{})
+		testenv.Pass(time.Second)
+		f.states(0, 0, 104)
+		expect.Equal(t, "few reads by the guard", len(f.API.Requests("configmaps", "get")) < 30, true)
 	})
 }

@@ -2,72 +2,72 @@ package rootca
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
-// maxCopies bounds how many namespaces are asked which bundle is in use.
-const maxCopies = 4
+// maxTrialCandidates bounds the search for a trial namespace, since a policy may block them all.
+const maxTrialCandidates = 4
 
-// trialOrder yields the namespaces in scope, those that tenants cannot edit first.
+// protectedNamespaces are those in scope that tenants cannot edit, or else the only one in scope.
+func (p *publisher) protectedNamespaces() []string {
+	if p.only != "" {
+		return []string{p.only}
+	}
+	return []string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
+}
+
+// trialOrder yields the protected namespaces, and then the others by name.
 func (p *publisher) trialOrder(yield func(string) bool) {
-	preferred := []string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
-	for _, namespace := range preferred {
-		if p.cluster.Covers(namespace) && !yield(namespace) {
+	protected := p.protectedNamespaces()
+	for _, namespace := range protected {
+		if !yield(namespace) {
 			return
 		}
 	}
-	rest := p.namespaceNames()
-	slices.Sort(rest)
-	for _, namespace := range rest {
-		if !slices.Contains(preferred, namespace) && !yield(namespace) {
+	for _, namespace := range slices.Sorted(slices.Values(p.namespaceNames())) {
+		if !slices.Contains(protected, namespace) && !yield(namespace) {
 			return
 		}
 	}
 }
 
-// trialNamespace returns the first namespace that is active and not blocked, or
+// trialNamespace returns the first active namespace that can take a change, or
 // "", and its ConfigMap if it has one.
 func (p *publisher) trialNamespace(ctx context.Context) (string, *published, error) {
+	passedOver := 0
 	for namespace := range p.trialOrder {
-		if p.blocked.Get(namespace) {
+		active, current, err := p.look(ctx, namespace)
+		if err != nil {
+			return "", nil, err
+		}
+		if !active {
 			continue
 		}
-		if active, current, err := p.look(ctx, namespace); active || err != nil {
-			return namespace, current, err
+		// An immutable copy may be long out of date, and proves nothing by staying.
+		if stuck := current != nil && current.frozen && !p.replaceImmutable; !stuck && !p.blocked.Get(namespace) {
+			return namespace, current, nil
+		}
+		if passedOver++; passedOver == maxTrialCandidates {
+			break
 		}
 	}
 	return "", nil, nil
 }
 
-// bundlesInUse returns the copies that pass the checks of a file, from the
-// namespaces up to the trial's, and from a few more while there is none.
-func (p *publisher) bundlesInUse(ctx context.Context, trial string) (copies []*bundle.Bundle, err error) {
-	asked, pastTrial := 0, false
-	for namespace := range p.trialOrder {
-		if asked == maxCopies || (pastTrial && len(copies) > 0) {
-			break
-		}
-		pastTrial = pastTrial || namespace == trial
-		if p.lacksConfigMap(namespace) {
-			continue
-		}
-		asked++
-		configMap, err := p.prompt.ConfigMaps(namespace).Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			continue
-		} else if err != nil {
-			return nil, fmt.Errorf("reading the published bundle: %w", err)
-		}
-		if parsed, err := bundle.Parse(configMap.Data[bundle.ConfigMapKey]); err == nil {
-			copies = append(copies, parsed)
-		}
+// otherBundleIn returns a namespace's bundle if it is not wanted and passes the checks of a file.
+func (p *publisher) otherBundleIn(ctx context.Context, namespace string, wanted *bundle.Bundle) (*bundle.Bundle, error) {
+	if current, err := p.published(ctx, namespace); err != nil || current == nil || current.holds(wanted) {
+		return nil, err
 	}
-	return copies, nil
+	configMap, err := p.prompt.ConfigMaps(namespace).Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
+	if err != nil {
+		return nil, asConflict(err)
+	}
+	parsed, _ := bundle.Parse(configMap.Data[bundle.ConfigMapKey])
+	return parsed, nil
 }

@@ -3,6 +3,7 @@ package rootca
 import (
 	"context"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"time"
 
@@ -17,8 +18,11 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
+
+var errLeftAlone = errors.New("the ClusterTrustBundle differs, and may not be overwritten now")
 
 // trustBundle keeps the published certificates in a ClusterTrustBundle, in
 // whichever version the server has.
@@ -40,6 +44,7 @@ func newTrustBundle(env controllers.Env, p *publisher, name string) (t *trustBun
 		Informers: p.informers(),
 		Keys:      func() []string { return []string{name} },
 		Sync:      t.sync,
+		Reset:     func() { t.contested, t.problem = "", "" },
 	})
 	return t, err
 }
@@ -63,14 +68,20 @@ func (t *trustBundle) sync(ctx context.Context, name string) (time.Duration, err
 	case meta.IsNoMatchError(err):
 		t.report(ctx, "The API server does not serve ClusterTrustBundles. Enable that API, and the bundle follows within about a minute.")
 		return recheckBlocked, nil
-	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err):
+	case errors.Is(err, errLeftAlone) && wait > 0:
+		t.report(ctx, "Another writer keeps changing the ClusterTrustBundle, so its repairs are slowed down. Find it in the object's managedFields, and stop it.")
+		return wait, nil
+	case errors.Is(err, errLeftAlone): // until the rollout allows it
+	case refusal.Is(err):
 		t.report(ctx, fmt.Sprintf("Cannot keep the ClusterTrustBundle until this is lifted: %v", err))
 		return recheckBlocked, nil
 	case err != nil:
 		return 0, err
 	}
-	t.problem = ""
-	return wait, nil
+	if wait == 0 {
+		t.problem = ""
+	}
+	return 0, nil
 }
 
 func (t *trustBundle) report(ctx context.Context, problem string) {
@@ -99,8 +110,11 @@ func (t *trustBundle) keep(ctx context.Context, name, content string, mayOverwri
 	} else if err != nil {
 		return err
 	}
-	if held, _, _ := unstructured.NestedString(object.Object, "spec", "trustBundle"); held == content || (!missing && !mayOverwrite) {
+	if held, _, _ := unstructured.NestedString(object.Object, "spec", "trustBundle"); held == content {
 		return nil
+	}
+	if !missing && !mayOverwrite {
+		return errLeftAlone
 	}
 	if err := unstructured.SetNestedField(object.Object, content, "spec", "trustBundle"); err != nil {
 		return err

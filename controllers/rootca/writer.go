@@ -19,6 +19,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/files"
 )
@@ -188,16 +189,8 @@ func (w *writer) report(ctx context.Context, namespace string, err error) {
 	}
 }
 
-// isBlocked reports whether validation, a quota or an admission policy refused a
-// write. Those concern one namespace, unlike a lack of permission or an outage.
-func isBlocked(err error) bool {
-	if err == nil || lacksPermission(err) || strings.Contains(err.Error(), "not yet ready to handle request") {
-		return false
-	}
-	// A webhook may deny with any status code.
-	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
-		apierrors.IsRequestEntityTooLargeError(err) || strings.Contains(err.Error(), "denied the request")
-}
+// isBlocked reports a refusal that concerns one namespace, which a lack of permission does not.
+func isBlocked(err error) bool { return refusal.Is(err) && !lacksPermission(err) }
 
 // lacksPermission tells the authorizer's 403 from admission's, which only the text does.
 func lacksPermission(err error) bool {

@@ -20,6 +20,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
 	"github.com/credkeeper/credkeeper/controllers/internal/tally"
 	"github.com/credkeeper/credkeeper/internal/bootstraptoken"
 )
@@ -49,7 +50,7 @@ type cleaner struct {
 	tokens  *cluster.Informer[token]
 
 	flaws     loop.Memory[cache.ObjectName, flaw]
-	forbidden loop.Memory[cache.ObjectName, bool]
+	refused   loop.Memory[cache.ObjectName, bool]
 	states    *tally.Tally[cache.ObjectName, bootstraptoken.State]
 	deletions *prometheus.CounterVec
 }
@@ -92,7 +93,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		Informers: []loop.Informer{tokens},
 		Keys:      tokens.Names,
 		Sync:      c.sync,
-		Reset:     func() { c.flaws.Clear(); c.forbidden.Clear(); c.states.Clear() },
+		Reset:     func() { c.flaws.Clear(); c.refused.Clear(); c.states.Clear() },
 	})
 	if err != nil {
 		return nil, err
@@ -125,7 +126,7 @@ func (c *cleaner) sync(ctx context.Context, name cache.ObjectName) (time.Duratio
 		c.flaws.Forget(name)
 	}
 	if t.State == "" || t.State == bootstraptoken.NeverExpiring {
-		c.forbidden.Forget(name)
+		c.refused.Forget(name)
 		return 0, nil
 	}
 
@@ -156,7 +157,7 @@ func (c *cleaner) delete(ctx context.Context, name cache.ObjectName, t token, wh
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil // the token has changed, and the watch will tell how
 	}
-	if apierrors.IsForbidden(err) && c.forbidden.Set(name, true) {
+	if refusal.Is(err) && c.refused.Set(name, true) {
 		c.warn(ctx, name, t, "DeleteRefused", fmt.Sprintf("Cannot delete this unusable token until that is allowed: %v", err))
 	}
 	if err != nil {

@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
@@ -41,15 +43,17 @@ type Config struct {
 type requestor struct {
 	config   Config
 	cluster  *cluster.Cluster
+	clock    clock.PassiveClock
 	client   corev1client.CoreV1Interface
 	secrets  map[string]*cluster.Informer[secret]
 	accounts map[string]*cluster.Informer[types.UID]
 
 	// problems holds what has been reported of each Secret.
-	problems loop.Memory[cache.ObjectName, string]
-	expiries loop.Memory[cache.ObjectName, int64]
-	states   *tally.Tally[cache.ObjectName, state]
-	renewals *prometheus.CounterVec
+	problems   loop.Memory[cache.ObjectName, string]
+	expiries   loop.Memory[cache.ObjectName, int64]
+	allowances loop.Memory[cache.ObjectName, *rate.Limiter]
+	states     *tally.Tally[cache.ObjectName, state]
+	renewals   *prometheus.CounterVec
 }
 
 // state is how a Secret stands.
@@ -74,7 +78,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		return nil, err
 	}
 	r := &requestor{
-		config: config, cluster: env.Cluster, client: client,
+		config: config, cluster: env.Cluster, clock: env.Clock, client: client,
 		secrets: map[string]*cluster.Informer[secret]{}, accounts: map[string]*cluster.Informer[types.UID]{},
 	}
 	informers, err := r.watch()
@@ -87,7 +91,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		Informers: informers,
 		Keys:      r.names,
 		Sync:      r.sync,
-		Reset:     func() { r.problems.Clear(); r.expiries.Clear(); r.states.Clear() },
+		Reset:     func() { r.problems.Clear(); r.expiries.Clear(); r.allowances.Clear(); r.states.Clear() },
 	})
 	if err != nil {
 		return nil, err
@@ -105,6 +109,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 }
 
 // watch looks at each namespace apart, which needs no cluster-wide permission.
+// One that cannot be read must not stop renewals in the others.
 func (r *requestor) watch() (informers []loop.Informer, err error) {
 	for namespace := range sets.New(r.config.Namespaces...) {
 		scope := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("serviceaccounts"), Namespace: namespace}
@@ -115,7 +120,7 @@ func (r *requestor) watch() (informers []loop.Informer, err error) {
 		if r.secrets[namespace], err = cluster.Watch(r.cluster, scope, summarize); err != nil {
 			return nil, err
 		}
-		informers = append(informers, r.accounts[namespace], r.secrets[namespace])
+		informers = append(informers, loop.Optional(r.accounts[namespace]), loop.Optional(r.secrets[namespace]))
 	}
 	return informers, nil
 }

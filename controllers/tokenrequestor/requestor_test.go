@@ -43,13 +43,15 @@ type fixture struct {
 	stop       func()
 }
 
-func run(t *testing.T, test func(*testing.T, *fixture)) {
+func run(t *testing.T, test func(*testing.T, *fixture), moreNamespaces ...string) {
+	config := testConfig
+	config.Namespaces = append(moreNamespaces, "ns")
 	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
 		f := &fixture{Env: env}
 		f.API.Intercept(f.grant)
 		f.API.Put(account(), asking())
 		var err error
-		f.controller, err = New(env.Env, testConfig)
+		f.controller, err = New(env.Env, config)
 		expect.NoError(t, err)
 		f.stop = expect.Running(t, f.controller.Run)
 		testenv.Pass(0)
@@ -58,6 +60,9 @@ func run(t *testing.T, test func(*testing.T, *fixture)) {
 }
 
 func (f *fixture) grant(r fakeapi.Request) (runtime.Object, error) {
+	if r.Namespace == "unreadable" {
+		return nil, apierrors.NewForbidden(corev1.Resource(r.Resource), "", errors.New("no"))
+	}
 	asked, ok := r.Object.(*authenticationv1.TokenRequest)
 	if !ok {
 		return nil, nil
@@ -156,7 +161,7 @@ func TestRefusedRenewalIsCountedAndQuotesNoToken(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
 			if s, ok := r.Object.(*corev1.Secret); ok {
-				return nil, apierrors.NewForbidden(corev1.Resource("secrets"), r.Name, fmt.Errorf("denied %s", s.Data["token"]))
+				return nil, apierrors.NewBadRequest(fmt.Sprintf("a webhook denied %s", s.Data["token"]))
 			}
 			return f.grant(r)
 		})
@@ -168,6 +173,26 @@ func TestRefusedRenewalIsCountedAndQuotesNoToken(t *testing.T) {
 		testenv.Pass(30 * time.Second)
 		expect.Equal(t, "fresh", f.Metric(`credkeeper_token_requestor_secrets{state="fresh"}`), 1)
 	})
+}
+
+func TestRivalThatRemovesTheTokenCausesNoFight(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		for range 100 {
+			f.edit(func(s *corev1.Secret) { delete(s.Data, "token") })
+		}
+		expect.Equal(t, "tokens issued", len(f.issued()), issueBurst)
+		expect.Equal(t, "Events", f.API.Warnings(), []string{"TokenRequestContested"})
+		testenv.Pass(issuePeriod + time.Second)
+		expect.Equal(t, "token", f.token(), "token-11")
+	})
+}
+
+func TestUnreadableNamespaceStopsNoOther(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		testenv.Pass(time.Second)
+		expect.Equal(t, "token", f.token(), "token-1")
+		expect.Error(t, f.controller.Ready(), "not synced", "forbidden")
+	}, "unreadable")
 }
 
 func TestLeavesUnlabelledSecretsAndOtherNamespaces(t *testing.T) {

@@ -1,6 +1,7 @@
 package tokenrequestor
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +20,15 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
+)
+
+// A Secret gets this many tokens in a row, and then one in each period. More
+// than that means that something keeps taking them out.
+const (
+	issueBurst  = 10
+	issuePeriod = 30 * time.Second
 )
 
 func (r *requestor) sync(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
@@ -28,6 +39,7 @@ func (r *requestor) sync(ctx context.Context, name cache.ObjectName) (time.Durat
 	r.expiries.Set(name, max(s.expiresAt.Unix(), 0))
 	if s.uid == "" {
 		r.settle(name, "")
+		r.allowances.Forget(name)
 		return 0, nil
 	}
 
@@ -39,6 +51,11 @@ func (r *requestor) sync(ctx context.Context, name cache.ObjectName) (time.Durat
 	if s.obstacle != "" {
 		r.report(ctx, name, s, invalid, "TokenRequestInvalid", s.obstacle)
 		return 0, nil
+	}
+	select {
+	case <-r.accounts[name.Namespace].Synced():
+	default:
+		return time.Second, nil // readiness tells why, if this lasts
 	}
 	account, found, err := r.accounts[name.Namespace].Get(ctx, cache.NewObjectName(name.Namespace, wanted.account))
 	if err != nil {
@@ -56,10 +73,17 @@ func (r *requestor) sync(ctx context.Context, name cache.ObjectName) (time.Durat
 	}
 	left := s.freshFor(wanted, account, now)
 	if left == 0 {
+		allowance := cmp.Or(r.allowances.Get(name), rate.NewLimiter(rate.Every(issuePeriod), issueBurst))
+		r.allowances.Set(name, allowance)
+		if wait := loop.UntilAllowed(allowance, r.clock.Now()); wait > 0 {
+			r.report(ctx, name, s, failing, "TokenRequestContested", "something keeps removing the token or its annotations: have it ignore them")
+			return wait, nil
+		}
 		if left, err = r.renew(ctx, name, s, wanted, account, now); err != nil {
 			r.failed(ctx, name, s, err)
 			return 0, err
 		}
+		allowance.AllowN(r.clock.Now(), 1)
 	}
 	r.settle(name, fresh)
 	return left, nil
@@ -109,18 +133,18 @@ func (r *requestor) renew(ctx context.Context, name cache.ObjectName, s secret, 
 // Secret, as an admission webhook's may.
 func withoutData(err error, s *corev1.Secret) error {
 	const shortest = 6 // any text holds shorter values by chance
-	var refusal *apierrors.StatusError
-	if !errors.As(err, &refusal) {
+	var status *apierrors.StatusError
+	if !errors.As(err, &status) {
 		return err
 	}
 	for _, value := range s.Data {
 		for _, form := range []string{string(value), base64.StdEncoding.EncodeToString(value)} {
-			if len(value) >= shortest && strings.Contains(refusal.ErrStatus.Message, form) {
-				refusal.ErrStatus.Message = "the server refused it with a message that quotes the Secret: see the audit log"
+			if len(value) >= shortest && strings.Contains(status.ErrStatus.Message, form) {
+				status.ErrStatus.Message = "the server refused it with a message that quotes the Secret: see the audit log"
 			}
 		}
 	}
-	return refusal
+	return status
 }
 
 func (r *requestor) settle(name cache.ObjectName, now state) {
@@ -134,7 +158,7 @@ func (r *requestor) failed(ctx context.Context, name cache.ObjectName, s secret,
 	}
 	r.renewals.WithLabelValues("error").Inc()
 	r.states.Set(name, failing)
-	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+	if refusal.Is(err) {
 		r.report(ctx, name, s, failing, "TokenRenewalRefused", err.Error())
 	}
 }

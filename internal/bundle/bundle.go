@@ -119,6 +119,8 @@ func checkText(content string) error {
 		return errors.New("it is DER, not PEM: convert it with `openssl x509 -inform der`")
 	case !utf8.ValidString(content) || strings.ContainsRune(content, 0):
 		return errors.New("it is not UTF-8 text: save it as UTF-8")
+	case strings.Contains(content, "\r") && !strings.Contains(content, "\n"):
+		return errors.New("its lines end in CR alone, which clients cannot read: save it with LF or CRLF")
 	}
 	return nil
 }

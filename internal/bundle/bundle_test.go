@@ -55,6 +55,7 @@ func TestLoadRefuses(t *testing.T) {
 		"DER":                 {string(ca.Certificate.Raw), "DER"},
 		"UTF-16":              {"\xff\xfe" + wide, "UTF-16"},
 		"UTF-16 with no mark": {wide, "UTF-16"},
+		"CR alone":            {strings.ReplaceAll(ca.PEM, "\n", "\r"), "CR alone"},
 		"Latin-1":             {"# caf\xe9\n" + ca.PEM, "not UTF-8"},
 		"too large":           {strings.Repeat(ca.PEM, 3000), "larger than"},
 	} {

@@ -70,24 +70,28 @@ func main() {
 	})
 	flag.Parse()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	for _, suite := range suites() {
-		if *only == "" || slices.Contains(strings.Split(*only, ","), suite.name) {
-			exitOn(harness.Run(ctx, func(t harness.T) {
-				version, found := measure(t, suite, s)
-				found.mergeInto(t, filepath.Join(*out, version+".json"))
-			}))
-		}
-	}
-	exitOn(harness.Run(ctx, func(t harness.T) { fmt.Print(writeReport(t, *out)) }))
-}
-
-func exitOn(err error) {
-	if err != nil {
+	if err := runSuites(s, *only, *out); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+func runSuites(s size, only, out string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	for _, suite := range suites() {
+		if only != "" && !slices.Contains(strings.Split(only, ","), suite.name) {
+			continue
+		}
+		err := harness.Run(ctx, func(t harness.T) {
+			version, found := measure(t, suite, s)
+			found.mergeInto(t, filepath.Join(out, version+".json"))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return harness.Run(ctx, func(t harness.T) { fmt.Print(writeReport(t, out)) })
 }
 
 // bench is one suite's control plane and findings.

@@ -124,8 +124,8 @@ func (w *world) leaks() (breaches []string) {
 	events, err := w.Client.CoreV1().Events("").List(w.t.Context(), metav1.ListOptions{})
 	harness.Check(w.t, err)
 	shown := events.String() + w.replicas[0].shown() + w.replicas[1].shown()
-	secrets := append(w.secrets, string(w.CurrentSecret(w.t, prometheusSecret()).Data[harness.PrometheusTokenKey]))
-	for i, secret := range secrets {
+	w.secrets = append(w.secrets, string(w.CurrentSecret(w.t, prometheusSecret()).Data[harness.PrometheusTokenKey]))
+	for i, secret := range w.secrets {
 		if harness.Leaks(shown, secret) {
 			breaches = append(breaches, fmt.Sprintf("promise 5: secret number %d is in a log, an Event, a metric or /configz", i))
 		}

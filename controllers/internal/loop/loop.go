@@ -34,6 +34,17 @@ type Informer interface {
 	Ready() error
 }
 
+// Optional returns an Informer that counts for readiness, but for which no worker waits.
+func Optional(informer Informer) Informer { return optional{informer} }
+
+type optional struct{ Informer }
+
+func (optional) Synced() <-chan struct{} {
+	closed := make(chan struct{})
+	close(closed)
+	return closed
+}
+
 // Config describes one loop over keys of type K.
 type Config[K comparable] struct {
 	Name      string
