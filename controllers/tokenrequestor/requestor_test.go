@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +46,7 @@ type fixture struct {
 
 func run(t *testing.T, test func(*testing.T, *fixture), moreNamespaces ...string) {
 	config := testConfig
-	config.Namespaces = append(moreNamespaces, "ns")
+	config.Namespaces = slices.Concat(config.Namespaces, moreNamespaces)
 	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
 		f := &fixture{Env: env}
 		f.API.Intercept(f.grant)
