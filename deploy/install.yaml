@@ -280,7 +280,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 10m
-              memory: 48Mi
+              memory: 56Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

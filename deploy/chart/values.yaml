@@ -93,7 +93,7 @@ prometheusRule:
 resources:
   requests:
     cpu: 10m
-    memory: 48Mi
+    memory: 56Mi
   limits:
     memory: 128Mi
 
