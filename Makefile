@@ -1,7 +1,7 @@
 MODULE  := github.com/credkeeper/credkeeper
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS  = -s -w -X $(MODULE)/app.version=$(VERSION)
-MODULES := . test
+MODULES := . hack test
 
 # More flags for `go test` in test-e2e, such as -run=RootCA -v.
 E2E_FLAGS ?=
@@ -23,7 +23,7 @@ fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; d
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help build install image test test-unit test-e2e faults bench demo generate
-.PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated
+.PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-released
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,7 +37,7 @@ install: ## Install credkeeper into GOBIN
 image: ## Build container images in dist/ (PUSH=registry/repository:tag also pushes them)
 	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch GOAMD64=v1 GOARM64=v8.0 \
 		go build -buildvcs=false -ldflags "$(LDFLAGS)" -o dist/$$arch/credkeeper ./cmd/credkeeper || exit; done
-	go -C test build -o ../bin/image ./image
+	go -C hack build -o ../bin/image ./image
 	bin/image -push="$(PUSH)" $(ARCHS:%=dist/%/credkeeper)
 
 demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits afterwards)
@@ -49,6 +49,7 @@ test: test-unit test-e2e ## Run all tests
 
 test-unit: ## Run the unit tests with the race detector
 	CGO_ENABLED=1 go test -race ./...
+	go -C hack test ./...
 
 test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus helm kubectl)
@@ -58,16 +59,16 @@ test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
 
-bench: build ## Measure beside kube-controller-manager, into dist/bench (about 15 minutes)
+bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about 20 minutes)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)
 	go -C test build -o ../bin/bench ./bench
 	CREDKEEPER_BINARY=bin/credkeeper bin/bench $(BENCH_FLAGS)
 
 generate: ## Rewrite the generated files
-	go run ./hack/flagdoc > docs/flags.md
+	go -C hack run ./flagdoc > docs/flags.md
 	hack/manifest.sh > deploy/install.yaml
 
-verify: verify-format verify-tidy verify-vet verify-lint verify-generated ## Check format, modules, lint and generated files
+verify: verify-format verify-tidy verify-vet verify-lint verify-generated verify-released ## Check format, modules, lint, generated files, and that nothing released is gone
 
 verify-format:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
@@ -82,5 +83,9 @@ verify-lint:
 	lint=$$(hack/program.sh golangci-lint) && for module in $(MODULES); do (cd $$module && "$$lint" run ./...) || exit; done
 
 verify-generated:
-	@go run ./hack/flagdoc | diff -u docs/flags.md - || { echo "docs/flags.md is stale: run make generate"; exit 1; }
+	@go -C hack run ./flagdoc | diff -u docs/flags.md - || { echo "docs/flags.md is stale: run make generate"; exit 1; }
 	@hack/manifest.sh | diff -u deploy/install.yaml - || { echo "deploy/install.yaml is stale: run make generate"; exit 1; }
+
+verify-released:
+	hack/apidiff.sh
+	go test -vet=off -run='^TestReleased' ./app/... ./internal/testing/released

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -36,5 +37,20 @@ func TestRunsAtATinySize(t *testing.T) {
 	writes, _ := all.median(restartWrites, credkeeper)
 	if reads, _ := all.median(restartReads, credkeeper); writes != 0 || reads >= float64(tiny.many)/2 {
 		t.Errorf("a restart on %d converged namespaces took %v writes and %v reads", tiny.many, writes, reads)
+	}
+}
+
+func TestComparisonMarksWhatGotWorse(t *testing.T) {
+	all := figures{}
+	for work, now := range map[string]float64{manyRate: 84, tokenRate: 130, manyCPU: 116, idleMemory: 70, manyMemory: 114} {
+		all.add(work, credkeeper, now)
+		all.add(work, released, 100)
+	}
+	var marked []string
+	for _, row := range regexp.MustCompile(`(?m)^\| ([^|]+) \|.* worse`).FindAllStringSubmatch(comparison(run{figures: all}), -1) {
+		marked = append(marked, row[1])
+	}
+	if want := []string{manyRate, manyCPU}; !slices.Equal(marked, want) {
+		t.Errorf("marked %q, want %q", marked, want)
 	}
 }

@@ -10,24 +10,36 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilrand "k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/credkeeper/credkeeper/test/harness"
 )
-
-import utilrand "k8s.io/apimachinery/pkg/util/rand"
 
 type contestant string
 
 const (
 	credkeeper contestant = "credkeeper"
-	kcm        contestant = "KCM"
+	// released is the last release, which shows what a change has cost.
+	released contestant = "last release"
+	kcm      contestant = "KCM"
 	// bare sends the writes alone, with no cache and no queue.
 	bare contestant = "bare client"
 )
 
-func programs() []contestant { return []contestant{credkeeper, kcm} }
+// builds are the builds of credkeeper that this run has.
+func (b *bench) builds() []contestant {
+	if b.releasedBinary == "" {
+		return []contestant{credkeeper}
+	}
+	return []contestant{credkeeper, released}
+}
 
-func everyone() []contestant { return []contestant{credkeeper, kcm, bare} }
+func (b *bench) programs() []contestant { return append(b.builds(), kcm) }
+
+func (b *bench) everyone() []contestant { return append(b.programs(), bare) }
+
+// published are the contestants of the table and the chart.
+func published() []contestant { return []contestant{credkeeper, kcm, bare} }
 
 // unlimited means no client rate limit to both programs.
 const unlimited = "--kube-api-qps=-1"
@@ -50,8 +62,11 @@ func (b *bench) start(who contestant, bundle []byte, flags ...string) process {
 	if who == kcm {
 		return process{b.cluster.StartKCM(b.t, append(flags, "--controllers=root-ca-cert-publisher,tokencleaner")...), b.t}
 	}
-	flags = slices.Concat(listenFlags(b.t, harness.FreeAddress(b.t)), flags, b.extraFlags)
-	return process{harness.StartProcess(b.t, harness.Binary(b.t), flags, nil), b.t}
+	flags = slices.Concat(listenFlags(b.t, harness.FreeAddress(b.t)), flags)
+	if who == released {
+		return process{harness.StartProcess(b.t, b.releasedBinary, flags, nil), b.t}
+	}
+	return process{harness.StartProcess(b.t, harness.Binary(b.t), append(flags, b.extraFlags...), nil), b.t}
 }
 
 func listenFlags(t harness.T, address string) []string {

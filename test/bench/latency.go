@@ -17,8 +17,11 @@ import (
 
 func (b *bench) latency() {
 	bundle := b.newBundle(0)
-	b.inTurns(programs(), func(who contestant) { b.namespaceLatency(who, bundle) })
-	b.gatewayLatency(bundle)
+	b.inTurns(b.programs(), func(who contestant) { b.namespaceLatency(who, bundle) })
+	prometheus := b.cluster.StartPrometheus(b.t, harness.PrometheusOptions{})
+	user, token := b.cluster.ServiceAccount(b.t, metav1.NamespaceDefault, "caller")
+	b.cluster.Grant(b.t, user, "", harness.PathRule("/prometheus/*"))
+	b.inTurns(b.builds(), func(who contestant) { b.gatewayLatency(who, bundle, prometheus, token) })
 }
 
 // namespaceLatency measures from asking for a namespace to seeing its ConfigMap on a watch.
@@ -49,13 +52,10 @@ func (b *bench) namespaceLatency(who contestant, bundle []byte) {
 }
 
 // gatewayLatency alternates between plain HTTP to Prometheus and HTTPS to the gateway.
-func (b *bench) gatewayLatency(bundle []byte) {
+func (b *bench) gatewayLatency(who contestant, bundle []byte, prometheus *harness.Prometheus, token string) {
 	t, address := b.t, harness.FreeAddress(b.t)
-	prometheus := b.cluster.StartPrometheus(t, harness.PrometheusOptions{})
-	user, token := b.cluster.ServiceAccount(t, metav1.NamespaceDefault, "caller")
-	b.cluster.Grant(t, user, "", harness.PathRule("/prometheus/*"))
 	certificate, key := b.cluster.CA.Issue(t)
-	defer b.start(credkeeper, bundle, append(listenFlags(t, address),
+	defer b.start(who, bundle, append(listenFlags(t, address),
 		"--tls-cert-file="+harness.WriteFile(t, "tls.crt", certificate), "--tls-private-key-file="+harness.WriteFile(t, "tls.key", key),
 		"--prometheus-gateway", "--prometheus-url="+prometheus.DirectURL, "--prometheus-allow-http",
 		"--prometheus-token-file="+harness.WriteFile(t, "token", []byte("managed")))...).Kill()
@@ -65,14 +65,12 @@ func (b *bench) gatewayLatency(bundle []byte) {
 	config.DisableCompression = true
 	client, err := rest.HTTPClientFor(config)
 	harness.Check(t, err)
-	for range b.rounds {
-		var direct, through []float64
-		for range 10 * b.samples {
-			direct = append(direct, b.timeQuery(client, prometheus.DirectURL))
-			through = append(through, b.timeQuery(client, "https://"+address+"/prometheus"))
-		}
-		b.record(gatewayAdded, credkeeper, quantile(through, 0.5)-quantile(direct, 0.5))
+	var direct, through []float64
+	for range 10 * b.samples {
+		direct = append(direct, b.timeQuery(client, prometheus.DirectURL))
+		through = append(through, b.timeQuery(client, "https://"+address+"/prometheus"))
 	}
+	b.record(gatewayAdded, who, quantile(through, 0.5)-quantile(direct, 0.5))
 }
 
 func (b *bench) timeQuery(client *http.Client, base string) float64 {

@@ -33,6 +33,8 @@ type size struct {
 	rateLimitedFor  time.Duration
 	idleFor         time.Duration
 	extraFlags      []string
+	// releasedBinary is empty in a run without the last release.
+	releasedBinary string
 }
 
 func fullSize() size {
@@ -64,19 +66,20 @@ func main() {
 	flag.IntVar(&s.many, "namespaces", s.many, "the size of the large cluster")
 	only := flag.String("only", "", "the suites to run, among idle,latency,rollout,large-bundle,tokens; none only redraws the report")
 	out := flag.String("out", "dist/bench", "where results are kept, by Kubernetes version, with the table and chart of them all")
+	withRelease := flag.Bool("release", true, "also measure the last release, and compare with it")
 	flag.Func("flag", "a further flag for credkeeper; may be repeated", func(value string) error {
 		s.extraFlags = append(s.extraFlags, value)
 		return nil
 	})
 	flag.Parse()
 
-	if err := runSuites(s, *only, *out); err != nil {
+	if err := runSuites(s, *only, *out, *withRelease); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func runSuites(s size, only, out string) error {
+func runSuites(s size, only, out string, withRelease bool) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	for _, suite := range suites() {
@@ -84,6 +87,11 @@ func runSuites(s size, only, out string) error {
 			continue
 		}
 		err := harness.Run(ctx, func(t harness.T) {
+			if withRelease {
+				release, err := harness.Released(t)
+				harness.Check(t, err)
+				s.releasedBinary = release.Binary
+			}
 			version, found := measure(t, suite, s)
 			found.mergeInto(t, filepath.Join(out, version+".json"))
 		})
@@ -124,7 +132,7 @@ func measure(t harness.T, suite suite, s size) (version string, found figures) {
 }
 
 func (b *bench) record(work string, who contestant, value float64) {
-	b.t.Logf("%-11s %9.2f  %s", who, value, work)
+	b.t.Logf("%-12s %9.2f  %s", who, value, work)
 	b.figures.add(work, who, value)
 }
 

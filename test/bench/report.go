@@ -15,7 +15,8 @@ type run struct {
 	figures
 }
 
-// writeReport writes table.md and, for the newest version, chart.svg. It returns the table.
+// writeReport writes table.md and, for the newest version, chart.svg. It returns
+// the table, followed by each version's comparison with the last release.
 func writeReport(t harness.T, dir string) string {
 	paths, err := filepath.Glob(filepath.Join(dir, "*.json"))
 	harness.Check(t, err)
@@ -29,7 +30,41 @@ func writeReport(t harness.T, dir string) string {
 	text := table(runs)
 	harness.ReplaceFile(t, filepath.Join(dir, "table.md"), []byte(text))
 	harness.ReplaceFile(t, filepath.Join(dir, "chart.svg"), []byte(chart(runs[len(runs)-1])))
+	for _, r := range runs {
+		text += comparison(r)
+	}
 	return text
+}
+
+// tolerance is how much worse than the last release's a figure may be before it is marked.
+const tolerance = 0.15
+
+// comparison is empty for a run without the last release.
+func comparison(r run) string {
+	var rows strings.Builder
+	for _, work := range allWork() {
+		now, _ := r.median(work, credkeeper)
+		before, measured := r.median(work, released)
+		if !measured {
+			continue
+		}
+		verdict := ""
+		if isWorse(work, now, before) {
+			verdict = fmt.Sprintf("over %.0f%% worse", 100*tolerance)
+		}
+		fmt.Fprintf(&rows, "| %s | %s | %s | %s |\n", work, rounded(now), rounded(before), verdict)
+	}
+	if rows.Len() == 0 {
+		return ""
+	}
+	return fmt.Sprintf("\n| Work, %s | %s | %s | |\n| --- | --: | --: | --- |\n%s", r.version, credkeeper, released, &rows)
+}
+
+func isWorse(work string, now, before float64) bool {
+	if isRate := strings.HasSuffix(work, "/s)"); isRate {
+		return now < before*(1-tolerance)
+	}
+	return now > before*(1+tolerance)
 }
 
 func table(runs []run) string {
@@ -37,7 +72,7 @@ func table(runs []run) string {
 	row := func(first string, cell func(run, contestant) string) {
 		fmt.Fprintf(&text, "| %s |", first)
 		for _, r := range runs {
-			for _, who := range everyone() {
+			for _, who := range published() {
 				fmt.Fprintf(&text, " %s |", cell(r, who))
 			}
 		}
@@ -74,13 +109,13 @@ func chart(r run) string {
 	y := 48
 	for _, work := range []string{manyRate, manyCPU, tokenRate, idleMemory, manyMemory, unrelatedMemory, largeMemory} {
 		most := 0.0
-		for _, who := range everyone() {
+		for _, who := range published() {
 			value, _ := r.median(work, who)
 			most = max(most, value)
 		}
 		fmt.Fprintf(&body, "<text x='12' y='%d' font-weight='bold'>%s</text>\n", y, strings.Replace(work, "The same", "Memory, 10,000 namespaces", 1))
 		y += 8
-		for _, who := range everyone() {
+		for _, who := range published() {
 			if value, measured := r.median(work, who); measured {
 				length := longest * value / most
 				fmt.Fprintf(&body, "<text x='12' y='%[1]d'>%[2]s</text><rect x='%[3]d' y='%[4]d' width='%.0[5]f' height='14' fill='%[6]s'/><text x='%.0[7]f' y='%[1]d'>%[8]s</text>\n",

@@ -31,7 +31,7 @@ func (b *bench) rollOut(who contestant, bundle []byte) outcome {
 		p = b.start(who, bundle, unlimited)
 		defer p.Kill()
 	}
-	// The rate leaves out start-up and credkeeper's trial, which the seconds include.
+	// The rate leaves out start-up and credkeeper's canary, which the seconds include.
 	first, last := b.awaitRevision(base+max(n/100, 8)), b.awaitRevision(base+n)
 	o := outcome{rate: last.rateSince(first), seconds: last.at.Sub(started).Seconds()}
 	b.verify(bundle)
@@ -44,15 +44,15 @@ func (b *bench) rollOut(who contestant, bundle []byte) outcome {
 func (b *bench) rollouts() {
 	bundle := b.newBundle(0)
 	b.growTo(b.few, bundle)
-	b.inTurns(programs(), func(who contestant) {
+	b.inTurns(b.programs(), func(who contestant) {
 		o := b.rollOut(who, b.newBundle(0))
 		b.record(fewSeconds, who, o.seconds)
 		b.record(fewMemory, who, o.peakMiB)
 	})
 
 	b.growTo(b.many, bundle)
-	b.inTurns(programs(), b.rateLimited)
-	b.inTurns(everyone(), func(who contestant) {
+	b.inTurns(b.programs(), b.rateLimited)
+	b.inTurns(b.everyone(), func(who contestant) {
 		bundle = b.newBundle(0)
 		o := b.rollOut(who, bundle)
 		b.record(manyRate, who, o.rate)
@@ -63,12 +63,12 @@ func (b *bench) rollouts() {
 		}
 	})
 
-	b.inTurns(programs(), func(who contestant) {
+	b.inTurns(b.programs(), func(who contestant) {
 		b.countRestart(who, bundle)
 		b.record(convergedMemory, who, b.peakAtRest(who, bundle, 0))
 	})
 	b.addUnrelated()
-	b.inTurns(programs(), func(who contestant) { b.record(unrelatedMemory, who, b.peakAtRest(who, bundle, 0)) })
+	b.inTurns(b.programs(), func(who contestant) { b.record(unrelatedMemory, who, b.peakAtRest(who, bundle, 0)) })
 }
 
 // rateLimited samples the steady rate under default flags. All of it would take KCM eight minutes.
@@ -76,7 +76,7 @@ func (b *bench) rateLimited(who contestant) {
 	base := b.revision()
 	defer b.start(who, b.newBundle(0)).Kill()
 	// Both bursts are well within this.
-	burst := map[contestant]int{credkeeper: 400, kcm: 60}[who]
+	burst := map[contestant]int{credkeeper: 400, released: 400, kcm: 60}[who]
 	first := b.awaitRevision(base + min(burst, b.many/4))
 	time.Sleep(b.rateLimitedFor)
 	b.record(defaultRate, who, mark{b.revision(), time.Now()}.rateSince(first))
@@ -128,12 +128,12 @@ func (b *bench) addUnrelated() {
 
 func (b *bench) idle() {
 	bundle := b.newBundle(0)
-	b.inTurns(programs(), func(who contestant) { b.record(idleMemory, who, b.peakAtRest(who, bundle, b.idleFor)) })
+	b.inTurns(b.programs(), func(who contestant) { b.record(idleMemory, who, b.peakAtRest(who, bundle, b.idleFor)) })
 }
 
 func (b *bench) largeBundle() {
 	b.growTo(b.few, b.newBundle(b.largeBundleKB*1000))
-	b.inTurns(programs(), func(who contestant) {
+	b.inTurns(b.programs(), func(who contestant) {
 		b.record(largeMemory, who, b.rollOut(who, b.newBundle(b.largeBundleKB*1000)).peakMiB)
 	})
 }

@@ -31,7 +31,7 @@ func (b *bench) expireTokens() {
 	kept := len(b.createTokens(b.tokens/10, ""))
 	lead := 13*time.Since(started) + 3*time.Second
 
-	b.inTurns(everyone(), func(who contestant) {
+	b.inTurns(b.everyone(), func(who contestant) {
 		if who != bare {
 			defer b.start(who, bundle, unlimited).Kill()
 			b.awaitWorking(bundle)

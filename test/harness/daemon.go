@@ -24,7 +24,13 @@ type Daemon struct {
 // StartDaemon runs the built binary and waits until it serves HTTP.
 func StartDaemon(t T, args ...string) *Daemon {
 	t.Helper()
-	d := LaunchDaemon(t, nil, args...)
+	return StartDaemonFrom(t, Binary(t), args...)
+}
+
+// StartDaemonFrom is StartDaemon for another build.
+func StartDaemonFrom(t T, binary string, args ...string) *Daemon {
+	t.Helper()
+	d := launch(t, binary, nil, args)
 	d.waitForHTTP(t, d.URL+"/livez")
 	return d
 }
@@ -32,6 +38,11 @@ func StartDaemon(t T, args ...string) *Daemon {
 // LaunchDaemon runs the built binary with env, and waits for nothing. Unless
 // args say otherwise, its only port is a free one on loopback.
 func LaunchDaemon(t T, env []string, args ...string) *Daemon {
+	t.Helper()
+	return launch(t, Binary(t), env, args)
+}
+
+func launch(t T, binary string, env, args []string) *Daemon {
 	t.Helper()
 	const metricsFlag = "--metrics-bind-address="
 	address := FreeAddress(t)
@@ -41,7 +52,7 @@ func LaunchDaemon(t T, env []string, args ...string) *Daemon {
 		}
 	}
 	defaults := []string{metricsFlag + address, "--secure-port=0"}
-	return &Daemon{Process: StartProcess(t, Binary(t), append(defaults, args...), env), URL: "http://" + address}
+	return &Daemon{Process: StartProcess(t, binary, append(defaults, args...), env), URL: "http://" + address}
 }
 
 // WaitUntilReady waits for /readyz to pass.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 )
@@ -69,6 +70,39 @@ var binary = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// Image builds the image of Binary, and returns the path of its archive.
+func Image(t T) string {
+	t.Helper()
+	dir := t.TempDir()
+	build := exec.CommandContext(t.Context(), "go", "-C", filepath.Join(Root(t), "hack"), "run", "./image", "-out="+dir, Binary(t))
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building the image: %v\n%s", err, output)
+	}
+	return filepath.Join(dir, "credkeeper-"+runtime.GOARCH+".tar")
+}
+
+// Release is the last release, as git has it.
+type Release struct{ Binary, Chart string }
+
+// ErrNoRelease is what Released returns in a checkout without the project's history.
+var ErrNoRelease = errors.New("the last release is not in this checkout: use a clone with its whole history")
+
+// Released builds the last release.
+func Released(t T) (Release, error) {
+	t.Helper()
+	const notInCheckout = 3
+	output, err := exec.CommandContext(t.Context(), filepath.Join(Root(t), "hack", "released.sh"), "binary").Output()
+	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
+		if exit.ExitCode() == notInCheckout {
+			return Release{}, ErrNoRelease
+		}
+		t.Fatalf("building the last release: %v\n%s", err, exit.Stderr)
+	}
+	Check(t, err)
+	binary := strings.TrimSpace(string(output))
+	return Release{Binary: binary, Chart: filepath.Join(binary, "..", "..", "deploy", "chart")}, nil
+}
 
 // tethered returns a command line that runs program so that the kernel kills
 // it when this process dies, however that happens. It takes util-linux's

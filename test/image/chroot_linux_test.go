@@ -1,6 +1,7 @@
-package main
+package image
 
 import (
+	"archive/tar"
 	"errors"
 	"fmt"
 	"io"
@@ -8,13 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/require"
 
 	"github.com/credkeeper/credkeeper/test/harness"
@@ -29,9 +31,8 @@ type container struct {
 // newContainer skips the test where the container could not be entered.
 func newContainer(t *testing.T) *container {
 	t.Helper()
-	j := job{binaries: []string{harness.Binary(t)}, out: t.TempDir()}
-	require.NoError(t, j.run(t.Context(), io.Discard))
-	image := j.load(t, runtime.GOARCH)
+	image, err := tarball.ImageFromPath(harness.Image(t), nil)
+	require.NoError(t, err)
 	config, err := image.ConfigFile()
 	require.NoError(t, err)
 
@@ -40,11 +41,7 @@ func newContainer(t *testing.T) *container {
 	syscall.ForkLock.RLock()
 	unlock := sync.OnceFunc(syscall.ForkLock.RUnlock)
 	defer unlock()
-	for _, e := range fileSystem(t, image) {
-		if e.content != nil {
-			c.put(t, e)
-		}
-	}
+	c.unpack(t, image)
 	unlock()
 
 	output, err := c.command(t, []string{"--version"}, nil).CombinedOutput()
@@ -54,6 +51,30 @@ func newContainer(t *testing.T) *container {
 	}
 	require.NoError(t, err, "entering the image, which takes root or user namespaces: %s", output)
 	return c
+}
+
+func (c *container) unpack(t *testing.T, image v1.Image) {
+	t.Helper()
+	flattened := mutate.Extract(image)
+	defer flattened.Close()
+	for archive := tar.NewReader(flattened); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		require.NoError(t, err)
+		if header.Typeflag == tar.TypeReg {
+			content, err := io.ReadAll(archive)
+			require.NoError(t, err)
+			c.put(t, entry{path: header.Name, mode: header.Mode, content: content})
+		}
+	}
+}
+
+type entry struct {
+	path    string
+	mode    int64
+	content []byte
 }
 
 // put writes a file by rename, in directories that anyone may enter whatever the umask.

@@ -1,4 +1,5 @@
-package main
+// Package image tests the ways in which users get the daemon: the image and `go install`.
+package image
 
 import (
 	"os"

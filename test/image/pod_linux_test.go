@@ -1,4 +1,4 @@
-package main
+package image
 
 import (
 	"crypto/tls"
@@ -62,7 +62,7 @@ func (p *pod) start(t *testing.T) {
 	require.NoError(t, err)
 	env := []string{"KUBERNETES_SERVICE_HOST=" + server.Hostname(), "KUBERNETES_SERVICE_PORT=" + server.Port()}
 	daemon := p.spec.Containers[0]
-	require.Equal(t, localName, daemon.Image)
+	require.Equal(t, "credkeeper:dev", daemon.Image)
 	require.Empty(t, daemon.Command, "the image's entrypoint is to run")
 	for _, variable := range daemon.Env {
 		env = append(env, variable.Name+"="+variable.Value)
@@ -112,6 +112,13 @@ func (p *pod) expectCleaning(t *testing.T) {
 	t.Helper()
 	token := p.cluster.PutSecret(t, harness.BootstrapToken(metav1.NamespaceSystem, harness.In(-time.Hour)))
 	p.cluster.WaitForRequest(t, harness.Query{User: p.user, Verb: "delete", Name: token.Name, Code: http.StatusOK})
+}
+
+func read(t *testing.T, path ...string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(path...))
+	require.NoError(t, err)
+	return content
 }
 
 func caConfigMap(namespace, name string, bundle []byte) *corev1.ConfigMap {

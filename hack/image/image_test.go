@@ -28,8 +28,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/credkeeper/credkeeper/test/harness"
 )
 
 // standIn writes the headers of a Linux binary, which spares a cross-compile.
@@ -40,7 +38,7 @@ func standIn(t *testing.T, machine elf.Machine, segment elf.ProgType) string {
 	var content bytes.Buffer
 	require.NoError(t, binary.Write(&content, binary.LittleEndian, header))
 	require.NoError(t, binary.Write(&content, binary.LittleEndian, elf.Prog64{Type: uint32(segment)}))
-	return harness.WriteFile(t, "credkeeper", content.Bytes())
+	return write(t, "credkeeper", content.Bytes())
 }
 
 func newJob(t *testing.T) job {
@@ -48,8 +46,15 @@ func newJob(t *testing.T) job {
 	return job{
 		binaries: []string{standIn(t, elf.EM_X86_64, elf.PT_LOAD), standIn(t, elf.EM_AARCH64, elf.PT_LOAD)},
 		out:      t.TempDir(),
-		manifest: filepath.Join(harness.Root(t), "deploy", "install.yaml"),
+		manifest: filepath.Join("..", "..", "deploy", "install.yaml"),
 	}
+}
+
+func write(t *testing.T, name string, content []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(path, content, 0o600))
+	return path
 }
 
 func read(t *testing.T, path ...string) []byte {
@@ -147,7 +152,7 @@ func TestTheDigestDependsOnContentAlone(t *testing.T) {
 // startRegistry returns a repository on loopback. It hides the machine's logins.
 func startRegistry(t *testing.T) string {
 	t.Helper()
-	t.Setenv("DOCKER_CONFIG", filepath.Dir(harness.WriteFile(t, "config.json", []byte("{}"))))
+	t.Setenv("DOCKER_CONFIG", filepath.Dir(write(t, "config.json", []byte("{}"))))
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().String() + "/team/credkeeper"
@@ -179,7 +184,7 @@ func TestAPushPinsTheManifest(t *testing.T) {
 
 func TestBadInputNamesTheMend(t *testing.T) {
 	repository := startRegistry(t)
-	text := harness.WriteFile(t, "text", []byte("kind: ConfigMap\nmetadata: {}\n"))
+	text := write(t, "text", []byte("kind: ConfigMap\nmetadata: {}\n"))
 	for mend, spoil := range map[string]func(*job){
 		"name one binary":   func(j *job) { j.binaries = nil },
 		"GOOS=linux":        func(j *job) { j.binaries[0] = text },
