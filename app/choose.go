@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -26,18 +25,18 @@ func choose(o *options.Options) ([]choice, error) {
 	for _, d := range table {
 		c := choice{descriptor: d}
 		on, isNamed := named[d.name]
-		switch obstacle := d.obstacle(o); {
+		switch unmet := d.precondition(o); {
 		case isNamed && !on:
 			c.off = "--controllers turns it off"
 		case !isNamed && (!all || d.offByDefault):
 			c.off = "--controllers does not name it"
-		case obstacle != nil && isNamed:
-			errs = append(errs, fmt.Errorf("--controllers: %s cannot run because %w: change that, or leave the controller out", d.name, obstacle))
-		case obstacle != nil:
-			c.off = obstacle.Error()
+		case unmet != nil && isNamed:
+			errs = append(errs, fmt.Errorf("--controllers: %s cannot run because %w: change that, or leave the controller out", d.name, unmet))
+		case unmet != nil:
+			c.off = unmet.Error()
 		}
-		if d.name == promtoken.Name && c.off != "" && o.Gateway.Enabled {
-			errs = append(errs, fmt.Errorf("--prometheus-gateway: it needs %s, which is off because %s", d.name, c.off))
+		if c.off != "" && d.requiredBy != nil && d.requiredBy(o) != "" {
+			errs = append(errs, fmt.Errorf("%s: it needs %s, which is off because %s", d.requiredBy(o), d.name, c.off))
 		}
 		choices = append(choices, c)
 	}

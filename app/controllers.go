@@ -6,12 +6,15 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/credkeeper/credkeeper/app/internal/gateway"
+	"github.com/credkeeper/credkeeper/app/internal/target"
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
 	"github.com/credkeeper/credkeeper/controllers/tokenrequestor"
+	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -21,59 +24,99 @@ type descriptor struct {
 	offByDefault bool
 	// atHome controllers act on the home cluster, and run on every replica.
 	atHome bool
-	// obstacle says why the controller cannot apply under these options, or returns nil.
-	obstacle func(*options.Options) error
-	build    func(controllers.Env, *options.Options) (controllers.Controller, error)
+	// precondition says why the controller cannot apply under these options, or returns nil.
+	precondition func(*options.Options) error
+	// requiredBy, when set, returns a flag that cannot do without the controller, or "".
+	requiredBy func(*options.Options) string
+	// load, when set, reads files once for the process, so that building a target takes no I/O.
+	load  func(*process) error
+	build func(controllers.Env, *options.Options) (controllers.Controller, target.Routes, error)
 }
 
 func descriptors() []descriptor {
 	return []descriptor{
 		{
 			name: tokencleaner.Name, alias: "tokencleaner",
-			obstacle: func(o *options.Options) error { return outOfScope(o, o.TokenCleaner.Namespace) },
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, error) {
-				return tokencleaner.New(env, o.TokenCleaner.Config)
+			precondition: func(o *options.Options) error { return outOfScope(o, o.TokenCleaner.Namespace) },
+			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
+				return withoutRoutes(tokencleaner.New(env, o.TokenCleaner.Config))
 			},
 		},
 		{
 			name: rootca.Name, alias: "root-ca-cert-publisher",
-			obstacle: func(*options.Options) error { return nil },
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, error) {
-				return rootca.New(env, o.RootCA.Config)
+			precondition: func(*options.Options) error { return nil },
+			load:         loadRootCA,
+			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
+				return withoutRoutes(rootca.New(env, o.RootCA.Config))
 			},
 		},
 		{
 			name: legacytracking.Name, alias: "legacy-token-tracking",
-			obstacle: func(o *options.Options) error { return outOfScope(o, metav1.NamespaceSystem) },
-			build: func(env controllers.Env, _ *options.Options) (controllers.Controller, error) {
-				return legacytracking.New(env, legacytracking.Config{})
+			precondition: func(o *options.Options) error { return outOfScope(o, metav1.NamespaceSystem) },
+			build: func(env controllers.Env, _ *options.Options) (controllers.Controller, target.Routes, error) {
+				return withoutRoutes(legacytracking.New(env, legacytracking.Config{}))
 			},
 		},
 		{
 			name: promtoken.Name, alias: "prometheus-token", atHome: true,
-			obstacle: func(o *options.Options) error {
+			precondition: func(o *options.Options) error {
 				if o.Prometheus.URL == "" {
 					return errors.New("--prometheus-url is not set")
 				}
 				return nil
 			},
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, error) {
-				return promtoken.New(env, o.Prometheus.Config)
+			requiredBy: func(o *options.Options) string {
+				if o.Gateway.Enabled {
+					return "--prometheus-gateway"
+				}
+				return ""
 			},
+			build: buildPrometheus,
 		},
 		{
 			name: tokenrequestor.Name, alias: "token-requestor", offByDefault: true,
-			obstacle: func(o *options.Options) error {
+			precondition: func(o *options.Options) error {
 				if len(o.TokenRequestor.Namespaces) == 0 {
 					return errors.New("--token-requestor-namespaces is not set")
 				}
 				return outOfScope(o, o.TokenRequestor.Namespaces...)
 			},
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, error) {
-				return tokenrequestor.New(env, o.TokenRequestor.Config)
+			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
+				return withoutRoutes(tokenrequestor.New(env, o.TokenRequestor.Config))
 			},
 		},
 	}
+}
+
+func withoutRoutes(controller controllers.Controller, err error) (controllers.Controller, target.Routes, error) {
+	return controller, nil, err
+}
+
+func loadRootCA(p *process) error {
+	config := &p.options.RootCA.Config
+	if config.File == "" {
+		return nil
+	}
+	file, err := bundle.OpenFile(config.File)
+	if err != nil {
+		return fmt.Errorf("root CA file: %w", err)
+	}
+	config.Source, config.File = file, ""
+	return file.Follow(p.metrics, p.addTask)
+}
+
+func buildPrometheus(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
+	controller, err := promtoken.New(env, o.Prometheus.Config)
+	if err != nil || !o.Gateway.Enabled {
+		return controller, nil, err
+	}
+	handler, err := gateway.New(gateway.Config{
+		Upstream:    controller.Client().URL("", nil),
+		Transport:   controller.Transport(),
+		Timeout:     o.Gateway.Timeout,
+		MaxInFlight: o.Gateway.MaxInFlight,
+	}, env.Metrics)
+	return controller, target.Routes{gateway.Prefix: handler}, err
 }
 
 func outOfScope(o *options.Options, namespaces ...string) error {

@@ -25,7 +25,7 @@ func parseAll(flags *pflag.FlagSet, args []string) error {
 	errs = append(errs, flags.ParseAll(args, func(flag *pflag.Flag, value string) error {
 		before := flag.Value.String()
 		if err := flag.Value.Set(value); err != nil {
-			errs = append(errs, fmt.Errorf("--%s: %q is not a valid value: %s", flag.Name, value, mendFor(flag, err)))
+			errs = append(errs, fmt.Errorf("--%s: %q is not a valid value: %s", flag.Name, value, hintFor(flag, err)))
 			if _, isList := flag.Value.(pflag.SliceValue); !isList {
 				_ = flag.Value.Set(before) // a failed Set may leave a zero, which validation would report again
 			}
@@ -38,7 +38,7 @@ func parseAll(flags *pflag.FlagSet, args []string) error {
 	return errors.Join(errs...)
 }
 
-func mendFor(flag *pflag.Flag, err error) string {
+func hintFor(flag *pflag.Flag, err error) string {
 	switch flag.Value.Type() {
 	case "duration":
 		return "use a duration with its unit, such as 90s or 24h"

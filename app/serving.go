@@ -20,16 +20,17 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/restclient"              // rest_client_*
 	_ "k8s.io/component-base/metrics/prometheus/workqueue"               // workqueue_*
 
-	"github.com/credkeeper/credkeeper/app/internal/gateway"
 	"github.com/credkeeper/credkeeper/app/internal/server"
+	"github.com/credkeeper/credkeeper/app/internal/target"
+	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/files"
 )
 
 // listen opens the ports, so that one that is taken is an error at start.
-func (d *daemon) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*server.Server, err error) {
-	o := d.options.Serving
+func (p *process) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*server.Server, err error) {
+	o := p.options.Serving
 	if o.ServesPlain() {
-		plain, err := server.Listen(ctx, o.MetricsBindAddress, d.healthAndMetrics(), nil)
+		plain, err := server.Listen(ctx, o.MetricsBindAddress, p.healthAndMetrics(), nil)
 		if err != nil {
 			return nil, fmt.Errorf("--metrics-bind-address: %w", err)
 		}
@@ -38,27 +39,23 @@ func (d *daemon) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*s
 	if o.SecurePort == 0 {
 		return servers, nil
 	}
-	tlsConfig, err := d.tlsConfig()
+	tlsConfig, err := p.tlsConfig()
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert-file: %w", err)
 	}
-	guard, err := server.NewGuard(d.home.Config("caller-review"), o.AlwaysAllowPaths)
+	guard, err := server.NewGuard(p.home.Cluster().Config("caller-review"), o.AlwaysAllowPaths)
 	if err != nil {
 		return nil, err
 	}
-	routes, err := d.secureRoutes(flags)
-	if err != nil {
-		return nil, err
-	}
-	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), guard.Protect(routes), tlsConfig)
+	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), guard.Protect(p.secureRoutes(flags)), tlsConfig)
 	if err != nil {
 		return nil, fmt.Errorf("--secure-port: %w", err)
 	}
 	return append(servers, secure), nil
 }
 
-func (d *daemon) tlsConfig() (*tls.Config, error) {
-	o := d.options.Serving
+func (p *process) tlsConfig() (*tls.Config, error) {
+	o := p.options.Serving
 	minVersion, err := cliflag.TLSVersion(o.TLSMinVersion)
 	if err != nil {
 		return nil, err
@@ -75,34 +72,25 @@ func (d *daemon) tlsConfig() (*tls.Config, error) {
 		Name:   "serving-certificate",
 		Paths:  func() []string { return []string{o.CertFile, o.KeyFile} },
 		Reload: func(context.Context) error { return certificate.Load(o.CertFile, o.KeyFile) },
-		Refused: func(ctx context.Context, err error) {
-			d.target.WarnOfProcess(ctx, "ServingCertificateRefused", fmt.Sprintf("Keeping the serving certificate as it is: %v", err))
-		},
-	}.Start(d.metrics, d.home.Go)
+		Report: events.Track(p.target.Cluster(), p.addTask, "ServingCertificateRefused", "Keeping the serving certificate as it is"),
+	}.Start(p.metrics, p.addTask)
 }
 
-func (d *daemon) secureRoutes(flags *pflag.FlagSet) (*http.ServeMux, error) {
-	mux := d.healthAndMetrics()
+func (p *process) secureRoutes(flags *pflag.FlagSet) *http.ServeMux {
+	mux := p.healthAndMetrics()
 	mux.Handle("GET /configz", configz(flags))
-	if d.options.Serving.Profiling {
+	if p.options.Serving.Profiling {
 		mux.HandleFunc("/debug/pprof/", pprof.Index)
 		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
 		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
 		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
 	}
-	if o := d.options.Gateway; o.Enabled {
-		handler, err := gateway.New(gateway.Config{
-			Upstream:    d.prometheus.Client().URL("", nil),
-			Transport:   d.prometheus.Transport(),
-			Timeout:     o.Timeout,
-			MaxInFlight: o.MaxInFlight,
-		}, d.metrics)
-		if err != nil {
-			return nil, err
+	for _, t := range []*target.Target{p.home, p.target} {
+		for pattern, handler := range t.Routes() {
+			mux.Handle(pattern, handler)
 		}
-		mux.Handle(gateway.Prefix, handler)
 	}
-	return mux, nil
+	return mux
 }
 
 // configz shows every flag's value. No flag takes a secret, only a path to one.
@@ -120,11 +108,11 @@ func configz(flags *pflag.FlagSet) http.HandlerFunc {
 	}
 }
 
-func (d *daemon) healthAndMetrics() *http.ServeMux {
+func (p *process) healthAndMetrics() *http.ServeMux {
 	mux := http.NewServeMux()
-	d.health.Install(mux)
+	p.health.Install(mux)
 	// A gzip writer costs a megabyte, to save a few kilobytes.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, d.metrics},
+	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, p.metrics, p.home.Metrics(), p.target.Metrics()},
 		promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}))
 	return mux
 }

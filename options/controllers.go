@@ -15,7 +15,6 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
 	"github.com/credkeeper/credkeeper/controllers/tokenrequestor"
-	"github.com/credkeeper/credkeeper/internal/promurl"
 )
 
 // TokenCleaner configures the token cleaner.
@@ -80,7 +79,7 @@ func (o *Prometheus) validate(p *problems) {
 		p.check(!hasSecret && !hasFile && o.CAFile == "", "prometheus-url", "it is missing, though other --prometheus flags are set: add it, or drop them")
 		return
 	}
-	address, err := promurl.Parse(o.URL)
+	address, err := promtoken.ParseURL(o.URL)
 	if err != nil {
 		p.check(false, "prometheus-url", err.Error())
 		return

@@ -1,5 +1,6 @@
-// Package cluster is one connection to one Kubernetes cluster: its clients,
-// shared informers, REST mapper and clock.
+// Package cluster is everything that a controller needs of one Kubernetes
+// cluster. Cluster is a facade over the connection, the informers, the server's
+// clock, discovery and Events.
 package cluster
 
 import (
@@ -7,18 +8,23 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
 	"runtime"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/api/meta"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
 
-	"github.com/credkeeper/credkeeper/internal/fence"
+	"github.com/credkeeper/credkeeper/controllers/cluster/internal/connection"
+	"github.com/credkeeper/credkeeper/controllers/cluster/internal/mapper"
+	"github.com/credkeeper/credkeeper/controllers/cluster/internal/serverclock"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 // FieldManager is the name under which credkeeper's writes are recorded.
@@ -44,47 +50,50 @@ type Options struct {
 	Clock clock.PassiveClock
 	// Metrics, when set, receives the connection's collectors.
 	Metrics prometheus.Registerer
+	// HostAlias, when set, is the host name by which clients know the server.
+	// client-go keeps metrics for each host for ever, so Clusters that come
+	// and go should share one.
+	HostAlias string
 }
 
 // Cluster holds everything that belongs to one API server.
 type Cluster struct {
 	options    Options
-	server     *url.URL
-	connection *connection
-	transport  http.RoundTripper
-	time       *serverTime
-	mapper     *mapper
-	informers  informerFactory
-	events     corev1client.EventsGetter
-	tasks      tasks
+	connection *connection.Connection
+	// transport is the connection behind the server clock, the fence and any dry run.
+	transport http.RoundTripper
+	clock     *serverclock.Clock
+	mapper    *mapper.Mapper
+	informers informerRegistry
+	events    events.Recorder
+	tasks     tasks
+
+	ca                     atomic.Pointer[string]
+	caChanged, clockJumped handlers
 }
 
 // New returns a Cluster for a ready configuration. It sends no request.
 func New(config *rest.Config, options Options) (*Cluster, error) {
-	c := &Cluster{options: options.withDefaults(config), connection: &connection{sockets: connrotation.NewConnectionTracker()}}
-	c.informers.informers = map[informerKey]anyInformer{}
+	c := &Cluster{options: options.withDefaults(config), informers: informerRegistry{shared: map[informerKey]*sharedInformer{}}}
 	var err error
-	if c.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
+	if c.connection, err = connection.New(config, c.userAgent); err != nil {
 		return nil, err
 	}
-	first, err := c.connection.newLink(config)
+	ca, err := trustedCA(config)
 	if err != nil {
 		return nil, err
 	}
-	c.connection.use(first)
-	if c.connection.trust, err = trustedCA(config); err != nil {
+	c.ca.Store(&ca)
+	c.buildTransport()
+	c.events = events.NewRecorder(c)
+	if c.mapper, err = mapper.New(c.Config("dynamic"), c.options.Clock); err != nil {
 		return nil, err
 	}
-
-	c.time = &serverTime{ask: func(ctx context.Context) error { return c.get(ctx, c.transport, "/version", "server-time") }}
-	c.transport = fence.Transport{Next: c.time.observing(c.connection)}
-	if options.DryRun {
-		c.transport = dryRun{c.transport}
-	}
-	if err := c.buildClients(); err != nil {
-		return nil, err
-	}
-	return c, c.options.Metrics.Register(c.time.skewGauge(c.options.Name))
+	return c, c.options.Metrics.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name:        "credkeeper_clock_skew_seconds",
+		Help:        "How far this process's clock is ahead of the API server's, to within half a second.",
+		ConstLabels: prometheus.Labels{"connection": c.options.Name},
+	}, func() float64 { return c.clock.Skew().Seconds() }))
 }
 
 func (o Options) withDefaults(config *rest.Config) Options {
@@ -101,19 +110,28 @@ func (o Options) withDefaults(config *rest.Config) Options {
 	return o
 }
 
-func (c *Cluster) buildClients() (err error) {
-	if c.events, err = corev1client.NewForConfig(c.Config("events")); err != nil {
-		return err
+func (c *Cluster) buildTransport() {
+	c.transport = c.connection
+	if c.options.HostAlias != "" {
+		c.transport = c.connection.Aliased()
 	}
-	c.mapper, err = newMapper(c.Config("dynamic"), c.options.Clock)
-	return err
+	probe := func(ctx context.Context, transport http.RoundTripper) error {
+		return c.connection.Probe(ctx, transport, "/version", "server-time")
+	}
+	c.clock = serverclock.New(c.transport, probe, c.clockJumped.notify)
+	c.transport = fence{c.clock}
+	if c.options.DryRun {
+		c.transport = dryRun{c.transport}
+	}
 }
 
 // Config returns the configuration for a client with its own user agent and
 // rate limit. All clients share one connection, and see its credentials change.
 func (c *Cluster) Config(client string) *rest.Config {
+	server := *c.connection.Server()
+	server.Host = cmp.Or(c.options.HostAlias, server.Host)
 	config := &rest.Config{
-		Host:      c.server.String(),
+		Host:      server.String(),
 		Transport: c.transport,
 		UserAgent: c.userAgent(client),
 		QPS:       c.options.QPS,
@@ -134,7 +152,7 @@ func (c *Cluster) userAgent(client string) string {
 }
 
 // Server is the API server's address.
-func (c *Cluster) Server() string { return c.server.Redacted() }
+func (c *Cluster) Server() string { return c.connection.Server().Redacted() }
 
 // Namespace is the only namespace in which controllers act, or "" for all.
 func (c *Cluster) Namespace() string { return c.options.Namespace }
@@ -147,6 +165,25 @@ func (c *Cluster) Covers(namespace string) bool {
 // DryRun reports whether writes are only logged.
 func (c *Cluster) DryRun() bool { return c.options.DryRun }
 
-// CA returns the PEM by which the connection trusts the server, or "" if it
-// has none of its own.
-func (c *Cluster) CA() string { return c.connection.ca() }
+// Now returns a time that the API server's clock has reached for certain, and
+// passed by little more than a second. It comes from the Date header of the
+// newest reply, and costs a request when there is no recent one.
+func (c *Cluster) Now(ctx context.Context) (time.Time, error) { return c.clock.Now(ctx) }
+
+// OnClockJump registers a function to be told when the server's clock has gained
+// on the local one, so that timers set by Now would fire late. It must not block.
+func (c *Cluster) OnClockJump(handler func()) { c.clockJumped.add(handler) }
+
+// Resource returns a dynamic client for any kind that the server serves, in
+// the first of versions that it has, or else in its preferred version.
+//
+// Discovery runs at first use, and again for an unknown kind, but at most once
+// a minute for all callers together. Until then the error satisfies
+// meta.IsNoMatchError.
+func (c *Cluster) Resource(ctx context.Context, kind schema.GroupKind, versions ...string) (dynamic.NamespaceableResourceInterface, *meta.RESTMapping, error) {
+	return c.mapper.Resource(ctx, kind, versions)
+}
+
+// InvalidateDiscovery has Resource run discovery again, within the same limit.
+// Call it when the server no longer serves a resource that Resource returned.
+func (c *Cluster) InvalidateDiscovery() { c.mapper.Invalidate() }

@@ -1,67 +1,133 @@
 package cluster
 
 import (
+	"context"
 	"reflect"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/controllers/cluster/internal/listwatch"
 )
 
-// Watch returns the cluster's informer for a scope and a summary type, and
-// creates it if this is the first call for that pair. It runs for as long as
-// the Cluster does.
+// Watch returns an informer that keeps summarize's result for each object in a
+// scope. Callers with the same scope and the same function value share one. It
+// runs until the Cluster stops, or until each of those callers has stopped it.
 //
 // summarize must depend on the object alone, and neither change nor keep it.
 func Watch[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Informer[S], error) {
-	f := &c.informers
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	key := informerKey{scope: scope, summary: reflect.TypeFor[S]()}
-	if shared, found := f.informers[key].(*Informer[S]); found {
-		return shared, nil
+	key := informerKey{scope: scope, summarize: reflect.ValueOf(summarize)}
+	registry := &c.informers
+	registry.mu.Lock()
+	defer registry.mu.Unlock()
+	if shared, found := registry.shared[key]; found {
+		shared.users++
+		return shared.informer.(*Informer[S]), nil
 	}
 
-	// A rate limit of its own, so that one controller's live reads hold up no other's.
-	config := c.Config("shared-informers")
-	client, err := metadata.NewForConfig(config)
+	informer, factory, err := newInformer(c, scope, summarize)
 	if err != nil {
 		return nil, err
 	}
-	names := metadataReader{client.Resource(scope.Resource)}
-	var objects reader = names
-	if reflect.TypeFor[O]() != reflect.TypeFor[*metav1.PartialObjectMetadata]() {
-		if objects, err = newTypedReader(config, scope.Resource); err != nil {
-			return nil, err
+	informer.release = func() { registry.release(key, informer) }
+	stopped := make(chan struct{})
+	registry.shared[key] = &sharedInformer{informer: informer, users: 1, stopped: stopped}
+	c.Go(func(ctx context.Context) {
+		defer factory.Shutdown()
+		ctx, cancel := context.WithCancel(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", scope.Resource.Resource)))
+		defer cancel()
+		factory.StartWithContext(ctx)
+		select {
+		case <-ctx.Done():
+		case <-stopped:
 		}
-	}
-	informer := &Informer[S]{
-		scope:     scope,
-		reader:    objects,
-		watched:   objects,
-		summarize: func(object runtime.Object) S { return summarize(object.(O)) },
-		live:      c.options.DisableCache,
-		synced:    make(chan struct{}),
-	}
-	if informer.live {
-		informer.watched = names
-	}
-	f.informers[key] = informer
-	c.Go(informer.run)
+	})
 	return informer, nil
 }
 
-// informerFactory shares informers by scope.
-type informerFactory struct {
-	mu        sync.Mutex
-	informers map[informerKey]anyInformer
+// newInformer gives each informer a factory of its own, because a factory has
+// one transform, holds one informer for each Go type, and stops only as a whole.
+func newInformer[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Informer[S], informers.SharedInformerFactory, error) {
+	// A rate limit of its own, so that one controller's live reads hold up no other's.
+	config := c.Config("shared-informers")
+	metadata, err := listwatch.NewReader(config, scope.Resource, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	var example O
+	_, metadataOnly := runtime.Object(example).(*metav1.PartialObjectMetadata)
+	objects, err := listwatch.NewReader(config, scope.Resource, metadataOnly)
+	if err != nil {
+		return nil, nil, err
+	}
+	i := &Informer[S]{
+		resource:  scope.Resource.Resource,
+		reader:    objects,
+		check:     checkKind[O],
+		summarize: func(object runtime.Object) S { return summarize(object.(O)) },
+		live:      c.options.DisableCache,
+		writes:    map[cache.ObjectName]*write[S]{},
+	}
+	source := listwatch.Config{
+		Objects: objects, Metadata: metadata, Check: i.check,
+		Namespace: scope.Namespace, FieldSelector: scope.FieldSelector, LabelSelector: scope.LabelSelector,
+		Shrink: func(object runtime.Object) runtime.Object { return i.shrink(object) },
+	}
+	var watched runtime.Object = example
+	if i.live {
+		watched, source.Objects, source.Check = &metav1.PartialObjectMetadata{}, metadata, checkKind[*metav1.PartialObjectMetadata]
+	}
+	i.source = listwatch.New(source)
+
+	factory := informers.NewSharedInformerFactoryWithOptions(nil, 0,
+		informers.WithTransform(func(object any) (any, error) { return i.shrink(object.(runtime.Object)), nil }))
+	stock := factory.InformerFor(watched, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+		return cache.NewSharedIndexInformer(i.source.ListerWatcher(), watched, 0, nil)
+	})
+	registration, err := stock.AddEventHandler(i.eventHandler())
+	if err != nil {
+		return nil, nil, err
+	}
+	i.store, i.synced = stock.GetStore(), registration.HasSyncedChecker().Done()
+	return i, factory, nil
+}
+
+// informerRegistry counts the users of each informer.
+type informerRegistry struct {
+	mu     sync.Mutex
+	shared map[informerKey]*sharedInformer
 }
 
 type informerKey struct {
-	scope   Scope
-	summary reflect.Type
+	scope Scope
+	// summarize is equal only for the same function with the same captured variables.
+	summarize reflect.Value
+}
+
+type sharedInformer struct {
+	informer anyInformer
+	users    int
+	stopped  chan struct{}
 }
 
 // anyInformer is an Informer of whichever summary type.
-type anyInformer interface{ Ready() error }
+type anyInformer interface{ Stop() }
+
+func (r *informerRegistry) release(key informerKey, informer anyInformer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	shared := r.shared[key]
+	if shared == nil || shared.informer != informer {
+		return
+	}
+	if shared.users--; shared.users == 0 {
+		delete(r.shared, key)
+		close(shared.stopped)
+	}
+}

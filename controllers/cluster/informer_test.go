@@ -3,15 +3,12 @@ package cluster
 import (
 	"errors"
 	"slices"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
@@ -36,10 +33,20 @@ func configMap(name, value string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}, Data: map[string]string{"key": value}}
 }
 
+func configMapsIn(namespace string) Scope {
+	return Scope{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Namespace: namespace}
+}
+
+func summarizeValue(configMap *corev1.ConfigMap) string { return configMap.Data["key"] }
+
+// fullLists counts the streamed and the paged ones, without the probes for the server's revision.
+func fullLists(api *fakeapi.Server) int {
+	return len(slices.DeleteFunc(api.Requests("configmaps", "stream", "list"), func(r fakeapi.Request) bool { return r.FieldSelector != "" }))
+}
+
 func watchValues(t *testing.T, c *Cluster, namespace string) *Informer[string] {
 	t.Helper()
-	informer, err := Watch(c, Scope{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Namespace: namespace},
-		func(configMap *corev1.ConfigMap) string { return configMap.Data["key"] })
+	informer, err := Watch(c, configMapsIn(namespace), summarizeValue)
 	expect.NoError(t, err)
 	synctest.Wait()
 	return informer
@@ -65,65 +72,55 @@ func changes(informer *Informer[string]) func() []string {
 	}
 }
 
-func TestInformersAreSharedByScope(t *testing.T) {
+func TestInformersAreSharedByScopeAndFunction(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, api := newCluster(t, Options{})
+		api.Put(configMap("a", "1"))
 		first := watchValues(t, c, "ns")
 		expect.Equal(t, "shared in one scope", watchValues(t, c, "ns") == first, true)
 		expect.Equal(t, "shared across scopes", watchValues(t, c, "other") == first, false)
-		expect.Equal(t, "lists", len(api.Requests("configmaps", "list")), 2)
+		expect.Equal(t, "lists", fullLists(api), 2)
+
+		// These closures have the same code and the same type.
+		for _, prefix := range []string{"x", "y"} {
+			informer, err := Watch(c, configMapsIn("ns"), func(configMap *corev1.ConfigMap) string { return prefix + configMap.Data["key"] })
+			expect.NoError(t, err)
+			synctest.Wait()
+			expect.Equal(t, "summary", valueOf(t, informer, "a"), prefix+"1")
+		}
 	})
 }
 
-func TestInformerCatchesUpSoonAfterAnOutage(t *testing.T) {
+func TestInformerStopsWithItsLastUser(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, api := newCluster(t, Options{})
-		api.Put(configMap("same", "1"), configMap("edited", "1"), configMap("removed", "1"))
-		informer := watchValues(t, c, "ns")
-		told := changes(informer)
-
-		api.Intercept(func(fakeapi.Request) (runtime.Object, error) { return nil, syscall.ECONNREFUSED })
-		api.BreakWatches()
-		api.Put(configMap("edited", "2"), configMap("added", "1"))
-		api.Remove(configMap("removed", ""))
-		pass(time.Second)
-		expect.NoError(t, informer.Ready())
-		pass(10 * time.Minute)
-		expect.Error(t, informer.Ready(), "configmaps keeps failing", "connection refused")
-
-		api.Intercept(nil)
-		pass(3 * time.Second)
-		expect.NoError(t, informer.Ready())
-		expect.Equal(t, "changes", told(), []string{"added", "edited", "removed"})
+		first, second := watchValues(t, c, "ns"), watchValues(t, c, "ns")
+		for i, informer := range []*Informer[string]{first, second} {
+			informer.Stop()
+			pass(time.Minute)
+			expect.Equal(t, "open watches", api.OpenWatches(), 1-i)
+		}
+		api.Put(configMap("a", "1"))
+		expect.Equal(t, "value in a new informer", valueOf(t, watchValues(t, c, "ns"), "a"), "1")
 	})
 }
 
-func TestInformerThatMayListButNotWatchIsNotReady(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, api := newCluster(t, Options{})
-		api.Fail("watch", "configmaps", apierrors.NewForbidden(corev1.Resource("configmaps"), "", errors.New("cannot watch")))
-		informer := watchValues(t, c, "ns")
-		pass(time.Minute)
-		expect.Error(t, informer.Ready(), "cannot watch")
-	})
+func TestObjectOfTheWrongKindIsAnError(t *testing.T) {
+	for _, options := range []Options{{}, {DisableCache: true}} {
+		synctest.Test(t, func(t *testing.T) {
+			c, api := newCluster(t, options)
+			api.Put(configMap("a", "1"))
+			informer, err := Watch(c, configMapsIn("ns"), func(secret *corev1.Secret) string { return secret.Name })
+			expect.NoError(t, err)
+			pass(time.Minute)
+			informer.RecordWrite(configMap("a", "2"))
+			_, _, err = informer.Get(t.Context(), cache.NewObjectName("ns", "a"))
+			expect.Error(t, errors.Join(err, informer.Ready()), "*v1.ConfigMap", "*v1.Secret")
+		})
+	}
 }
 
-func TestInformerOnASilentLinkIsNotReady(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, api := newCluster(t, Options{})
-		informer := watchValues(t, c, "ns")
-		restored := make(chan struct{})
-		api.Intercept(func(fakeapi.Request) (runtime.Object, error) { <-restored; return nil, nil })
-		api.BreakWatches()
-		pass(2*failureGrace + time.Second)
-		expect.Error(t, informer.Ready(), "does not answer")
-		close(restored)
-		pass(time.Second)
-		expect.NoError(t, informer.Ready())
-	})
-}
-
-func TestWrote(t *testing.T) {
+func TestRecordWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, api := newCluster(t, Options{})
 		informer := watchValues(t, c, "ns")
@@ -131,26 +128,42 @@ func TestWrote(t *testing.T) {
 
 		reply := configMap("a", "written")
 		reply.ResourceVersion = "2"
-		informer.Wrote(reply)
+		informer.RecordWrite(reply)
 		expect.Equal(t, "value before the echo", valueOf(t, informer, "a"), "written")
+		expect.Equal(t, "names before the echo", informer.Names(), []cache.ObjectName{{Namespace: "ns", Name: "a"}})
 		api.Put(reply)
+		pass(time.Minute)
 		expect.Equal(t, "changes from the echo", told(), nil)
 
 		api.Remove(reply)
 		expect.Equal(t, "changes from the delete", told(), []string{"a"})
-		informer.Wrote(reply)
+		informer.RecordWrite(reply)
 		expect.Equal(t, "value after a late reply", valueOf(t, informer, "a"), "")
+	})
+}
+
+func TestWriteThatTheWatchNeverConfirmsIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := newCluster(t, Options{})
+		informer := watchValues(t, c, "ns")
+		told := changes(informer)
+		lost := configMap("a", "written")
+		lost.ResourceVersion = "100"
+		informer.RecordWrite(lost)
+		pass(echoTimeout)
+		expect.Equal(t, "changes", told(), []string{"a"})
+		expect.Equal(t, "value", valueOf(t, informer, "a"), "")
 	})
 }
 
 func TestDisabledCacheReadsLive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, api := newCluster(t, Options{DisableCache: true})
-		api.Put(configMap("a", "1"))
+		api.Put(configMap("a", "the value"))
 		informer := watchValues(t, c, "ns")
-		kept, found := informer.cached(cache.NewObjectName("ns", "a"))
-		expect.Equal(t, "only the name is kept", found && kept == "", true)
-		expect.Equal(t, "value", valueOf(t, informer, "a"), "1")
+		expect.Equal(t, "known", informer.Has(cache.NewObjectName("ns", "a")), true)
+		expect.Unreachable(t, informer.store.List(), "the value")
+		expect.Equal(t, "value", valueOf(t, informer, "a"), "the value")
 		expect.Equal(t, "reads", len(api.Requests("configmaps", "get")), 1)
 	})
 }

@@ -46,5 +46,25 @@ func (c *Cluster) Run(ctx context.Context) {
 	t.start = nil
 	t.mu.Unlock()
 	running.Wait()
-	c.connection.close()
+	c.connection.Close()
+}
+
+// handlers are the functions to call when something has happened.
+type handlers struct {
+	mu  sync.Mutex
+	all []func()
+}
+
+func (h *handlers) add(handler func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.all = append(h.all, handler)
+}
+
+func (h *handlers) notify() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, handler := range h.all {
+		handler()
+	}
 }

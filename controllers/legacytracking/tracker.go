@@ -5,6 +5,7 @@ package legacytracking
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,14 +20,18 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
-	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
-	"github.com/credkeeper/credkeeper/internal/tracking"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 // Name is the controller's full name.
 const Name = "legacy-token-tracking-controller"
 
-// createPeriod keeps a fight slow with an API server that deletes the ConfigMap.
+// ConfigMapName names the ConfigMap, in kube-system.
+const ConfigMapName = "kube-apiserver-legacy-service-account-token-tracking"
+
+const sinceKey = "since"
+
+// createPeriod slows the conflict with an API server that keeps deleting the ConfigMap.
 const createPeriod = 30 * time.Minute
 
 // Config configures the tracker, which has nothing to tune yet.
@@ -37,9 +42,21 @@ type tracker struct {
 	clock      clock.PassiveClock
 	configMaps corev1client.ConfigMapInterface
 	informer   *cluster.Informer[*corev1.ConfigMap]
-	allowance  *rate.Limiter
-	since      prometheus.Gauge
-	warned     bool
+	// creates outlives a term, so that a change of leader does not lift the limit.
+	creates *rate.Limiter
+}
+
+// term is what the tracker knows in one term of leadership.
+type term struct {
+	problems *events.Reporter
+	// since is the tracking date in Unix seconds, or zero.
+	since atomic.Int64
+}
+
+// Since returns the day on which tracking began, and whether the ConfigMap holds a readable one.
+func Since(configMap *corev1.ConfigMap) (time.Time, bool) {
+	since, err := time.Parse(time.DateOnly, configMap.Data[sinceKey])
+	return since, err == nil
 }
 
 // New returns the tracker. It never deletes the ConfigMap, nor changes a valid date.
@@ -54,7 +71,7 @@ func New(env controllers.Env, _ Config) (controllers.Controller, error) {
 	informer, err := cluster.Watch(env.Cluster, cluster.Scope{
 		Resource:      corev1.SchemeGroupVersion.WithResource("configmaps"),
 		Namespace:     metav1.NamespaceSystem,
-		FieldSelector: "metadata.name=" + tracking.ConfigMapName,
+		FieldSelector: "metadata.name=" + ConfigMapName,
 	}, (*corev1.ConfigMap).DeepCopy)
 	if err != nil {
 		return nil, err
@@ -64,35 +81,35 @@ func New(env controllers.Env, _ Config) (controllers.Controller, error) {
 		clock:      env.Clock,
 		configMaps: client.ConfigMaps(metav1.NamespaceSystem),
 		informer:   informer,
-		allowance:  rate.NewLimiter(rate.Every(createPeriod), 1),
-		since: prometheus.NewGauge(prometheus.GaugeOpts{
-			Name: "credkeeper_legacy_token_tracking_since_timestamp_seconds",
-			Help: "The day on which tracking of legacy tokens began; 0 if there is none, and on a standby.",
-		}),
+		creates:    rate.NewLimiter(rate.Every(createPeriod), 1),
 	}
-	worker, err := loop.New(env, loop.Config[cache.ObjectName]{
+	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
+	worker, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
 		Name:      Name,
 		Workers:   1,
 		Informers: []loop.Informer{informer},
 		Keys: func() []cache.ObjectName {
-			return []cache.ObjectName{{Namespace: metav1.NamespaceSystem, Name: tracking.ConfigMapName}}
+			return []cache.ObjectName{{Namespace: metav1.NamespaceSystem, Name: ConfigMapName}}
 		},
-		Sync:  t.sync,
-		Reset: func() { t.since.Set(0) },
+		LogKey: "configMap",
+		Sync:   t.sync,
 	})
 	if err != nil {
 		return nil, err
 	}
 	informer.OnChange(worker.Add)
-	return worker, env.Metrics.Register(t.since)
+	return controller, controller.Gauge(prometheus.GaugeOpts{
+		Name: "credkeeper_legacy_token_tracking_since_timestamp_seconds",
+		Help: "The day on which tracking of legacy tokens began; 0 if there is none, and on a standby.",
+	}, func(term *term) float64 { return float64(term.since.Load()) })
 }
 
 // dated returns the ConfigMap as it should be, or nil if it already is.
 // current is nil for one that is missing.
 func dated(current *corev1.ConfigMap, now time.Time) *corev1.ConfigMap {
-	wanted := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: tracking.ConfigMapName}}
+	wanted := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName}}
 	if current != nil {
-		if _, valid := tracking.Since(current); valid {
+		if _, valid := Since(current); valid {
 			return nil
 		}
 		wanted = current.DeepCopy()
@@ -100,77 +117,73 @@ func dated(current *corev1.ConfigMap, now time.Time) *corev1.ConfigMap {
 	if wanted.Data == nil {
 		wanted.Data = map[string]string{}
 	}
-	wanted.Data[tracking.SinceKey] = now.UTC().Format(time.DateOnly)
-	delete(wanted.BinaryData, tracking.SinceKey) // a key may not be in both
+	wanted.Data[sinceKey] = now.UTC().Format(time.DateOnly)
+	delete(wanted.BinaryData, sinceKey) // a key may not be in both
 	return wanted
 }
 
-func (t *tracker) sync(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+func (t *tracker) sync(ctx context.Context, term *term, name cache.ObjectName) (loop.Result, error) {
 	current, found, err := t.informer.Get(ctx, name)
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
-	t.report(current)
+	term.observe(current)
 	now, err := t.cluster.Now(ctx)
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
-	switch wanted := dated(current, now); {
-	case wanted == nil:
-		return 0, nil
-	case found:
-		return 0, t.mend(ctx, wanted)
-	default:
-		return t.create(ctx, wanted)
+	wanted := dated(current, now)
+	if wanted == nil {
+		return loop.Result{}, nil
 	}
-}
-
-func (t *tracker) create(ctx context.Context, wanted *corev1.ConfigMap) (time.Duration, error) {
-	if wait := loop.UntilAllowed(t.allowance, t.clock.Now()); wait > 0 {
+	if wait := loop.UntilAllowed(t.creates, t.clock.Now()); wait > 0 && !found {
 		klog.FromContext(ctx).Info("The tracking ConfigMap is missing again, waiting to create it", "wait", wait.Round(time.Second))
-		return wait, nil
+		return loop.Result{RequeueAfter: wait}, nil
 	}
-	created, err := t.configMaps.Create(ctx, wanted, metav1.CreateOptions{FieldManager: cluster.FieldManager})
+
+	written, err := t.write(ctx, wanted, found)
+	if loop.IsRefused(err) {
+		about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: name.Namespace, Name: name.Name, UID: wanted.UID}
+		term.problems.Report(ctx, Name, events.Problem{
+			About: about, Reason: "TrackingDateBlocked", Message: "There is no tracking date until this is lifted", Cause: err,
+		})
+	}
+	if err == nil {
+		term.observe(written)
+	}
+	return loop.Result{}, err
+}
+
+func (t *tracker) write(ctx context.Context, wanted *corev1.ConfigMap, exists bool) (written *corev1.ConfigMap, err error) {
+	action, message := "mending the tracking date", "Mended the tracking date"
+	if exists {
+		written, err = t.configMaps.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
+	} else {
+		action, message = "creating the tracking ConfigMap", "Created the tracking ConfigMap"
+		written, err = t.configMaps.Create(ctx, wanted, metav1.CreateOptions{FieldManager: cluster.FieldManager})
+	}
 	if err != nil {
-		return 0, t.failed(ctx, fmt.Errorf("creating the tracking ConfigMap: %w", err))
+		return nil, fmt.Errorf("%s: %w", action, loop.Classify(err))
 	}
-	// Only now is the allowance spent: a create that did nothing started no fight.
-	t.allowance.AllowN(t.clock.Now(), 1)
-	t.wrote(ctx, "Created the tracking ConfigMap", created)
-	return 0, nil
-}
-
-func (t *tracker) mend(ctx context.Context, wanted *corev1.ConfigMap) error {
-	updated, err := t.configMaps.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
-	if err != nil {
-		return t.failed(ctx, fmt.Errorf("mending the tracking date: %w", err))
+	if !exists {
+		t.creates.AllowN(t.clock.Now(), 1) // A create that failed does not count.
 	}
-	t.wrote(ctx, "Mended the tracking date", updated)
-	return nil
-}
-
-// failed tells, once, of a refusal that a person must lift.
-func (t *tracker) failed(ctx context.Context, err error) error {
-	if refusal.Is(err) && !t.warned {
-		about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: metav1.NamespaceSystem, Name: tracking.ConfigMapName}
-		t.warned = t.cluster.Warn(ctx, about, "TrackingDateBlocked", fmt.Sprintf("There is no tracking date until this is lifted: %v", err))
+	t.informer.RecordWrite(written)
+	if _, valid := Since(written); !valid {
+		return nil, fmt.Errorf("%s: %w", action, loop.ErrMutated)
 	}
-	return err
+	klog.FromContext(ctx).Info(message, "since", written.Data[sinceKey])
+	return written, nil
 }
 
-func (t *tracker) wrote(ctx context.Context, message string, configMap *corev1.ConfigMap) {
-	klog.FromContext(ctx).Info(message, "configMap", klog.KObj(configMap), "since", configMap.Data[tracking.SinceKey])
-	t.warned = false
-	t.informer.Wrote(configMap)
-	t.report(configMap)
-}
-
-func (t *tracker) report(configMap *corev1.ConfigMap) {
+// observe takes the ConfigMap as it stands, or nil if it is missing.
+func (term *term) observe(configMap *corev1.ConfigMap) {
 	var seconds int64
 	if configMap != nil {
-		if since, valid := tracking.Since(configMap); valid {
+		if since, valid := Since(configMap); valid {
 			seconds = since.Unix()
+			term.problems.Resolve(Name)
 		}
 	}
-	t.since.Set(float64(seconds))
+	term.since.Store(seconds)
 }

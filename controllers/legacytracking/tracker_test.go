@@ -9,15 +9,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
-	"github.com/credkeeper/credkeeper/internal/tracking"
 )
 
 func configMap(data map[string]string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: tracking.ConfigMapName}, Data: data}
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: ConfigMapName}, Data: data}
 }
 
 func start(t *testing.T, env *testenv.Env) (stop func()) {
@@ -55,7 +55,7 @@ func TestCreatesAtMostOnceInThirtyMinutes(t *testing.T) {
 func TestFailedCreateSpendsNothing(t *testing.T) {
 	for _, failure := range []error{
 		apierrors.NewInternalError(errors.New("etcd")),
-		apierrors.NewAlreadyExists(corev1.Resource("configmaps"), tracking.ConfigMapName),
+		apierrors.NewAlreadyExists(corev1.Resource("configmaps"), ConfigMapName),
 	} {
 		testenv.Run(t, func(t *testing.T, env *testenv.Env) {
 			env.API.Fail("create", "configmaps", failure)
@@ -67,12 +67,32 @@ func TestFailedCreateSpendsNothing(t *testing.T) {
 	}
 }
 
-func TestRefusalIsReportedOnce(t *testing.T) {
+func TestRefusalIsReportedOnceAndRenewed(t *testing.T) {
 	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
 		env.API.Fail("create", "configmaps", apierrors.NewForbidden(corev1.Resource("configmaps"), "", errors.New("no")))
 		start(t, env)
 		testenv.Pass(time.Hour)
+		expect.Equal(t, "problems", env.API.Warnings(), []string{"TrackingDateBlocked"})
+		expect.Equal(t, "Events, one in 20 minutes", len(env.API.Events()), 4)
+	})
+}
+
+func TestDateThatAdmissionAltersIsReported(t *testing.T) {
+	testenv.Run(t, func(t *testing.T, env *testenv.Env) {
+		env.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
+			if written, ok := r.Object.(*corev1.ConfigMap); ok {
+				written.Data["since"] = "altered"
+			}
+			return nil, nil
+		})
+		env.API.Put(configMap(nil))
+		start(t, env)
+		testenv.Pass(time.Minute)
 		expect.Equal(t, "Events", env.API.Warnings(), []string{"TrackingDateBlocked"})
+		expect.Equal(t, "UID", env.API.Events()[0].InvolvedObject.UID, fakeapi.Get(env.API, configMap(nil)).UID)
+		env.API.Intercept(nil)
+		testenv.Pass(30 * time.Second)
+		expect.Equal(t, "data", data(env), map[string]string{"since": today})
 	})
 }
 

@@ -4,11 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/credkeeper/credkeeper/internal/promurl"
 )
 
 // secretKey is the key of TokenSecret that holds the token.
@@ -32,7 +31,7 @@ type Config struct {
 }
 
 func (c Config) validate() (*url.URL, error) {
-	address, err := promurl.Parse(c.URL)
+	address, err := ParseURL(c.URL)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("promtoken.Config.URL: %w", err)
@@ -44,4 +43,20 @@ func (c Config) validate() (*url.URL, error) {
 		return nil, errors.New("promtoken.Config needs a positive ProbeInterval")
 	}
 	return address, nil
+}
+
+// ParseURL checks a value for Config.URL, and keeps its port and path prefix.
+// Its errors do not quote the address, which may hold a password.
+func ParseURL(address string) (*url.URL, error) {
+	parsed, err := url.Parse(strings.TrimSpace(address))
+	switch {
+	case err != nil || parsed.Hostname() == "" || (parsed.Scheme != "https" && parsed.Scheme != "http"):
+		return nil, errors.New("it is not an HTTP URL: write it as https://host:port/prefix")
+	case parsed.User != nil:
+		return nil, errors.New("it holds a user or a password: remove them, and give a token instead")
+	case parsed.RawQuery != "" || parsed.Fragment != "":
+		return nil, errors.New("it has a query or a fragment: end it before the ? or the #")
+	}
+	parsed.Path, parsed.RawPath = strings.TrimRight(parsed.Path, "/"), strings.TrimRight(parsed.RawPath, "/")
+	return parsed, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/files"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 )
@@ -27,12 +28,16 @@ type Controller struct {
 	address   *url.URL
 	transport *transport
 	client    api.Client
-	loops     loop.Group
-	prober    *loop.Loop[string]
+	loops     *loop.Controller[term]
+	prober    *loop.Loop[term, string]
 	metrics   metrics
-	// warn records an Event about the token's source.
-	warn      func(ctx context.Context, reason, message string)
-	lastFound status
+}
+
+// term is what the controller knows in one run.
+type term struct {
+	problems *events.Reporter
+	// lastStatus belongs to the prober.
+	lastStatus status
 }
 
 // New returns the controller. env.Cluster is the one that holds the Secret.
@@ -47,23 +52,24 @@ func New(env controllers.Env, config Config) (*Controller, error) {
 	if config.TokenSecret.Name == "" && config.TokenFile == "" && kubeconfig.InPod() {
 		config.TokenFile = kubeconfig.PodTokenFile
 	}
-	c := &Controller{config: config, address: address, warn: env.Cluster.WarnOfProcess, transport: &transport{origin: address}}
+	c := &Controller{config: config, address: address, transport: &transport{origin: address}}
 	if c.hasSource() && address.Scheme == "http" && !config.AllowHTTP {
 		return nil, fmt.Errorf("the token would go to %s unencrypted: use https, or allow it with --prometheus-allow-http", address)
 	}
 	if c.client, err = api.NewClient(api.Config{Address: address.String(), RoundTripper: c.transport}); err != nil {
 		return nil, err
 	}
-	c.prober, err = loop.New(env, loop.Config[string]{
+	c.loops = loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
+	c.prober, err = loop.New(c.loops, loop.Config[term, string]{
 		Name:    Name + "/probe",
 		Workers: 1,
 		Keys:    func() []string { return []string{address.String()} },
+		LogKey:  "url",
 		Sync:    c.probe,
 	})
 	if err != nil {
 		return nil, err
 	}
-	c.loops = loop.Group{c.prober}
 	if err := c.followRoots(env); err != nil {
 		return nil, err
 	}
@@ -100,9 +106,7 @@ func (c *Controller) followRoots(env controllers.Env) error {
 		Name:   "prometheus-ca",
 		Paths:  func() []string { return paths },
 		Reload: func(context.Context) error { return c.transport.loadRoots(c.config.CAFile) },
-		Refused: func(ctx context.Context, err error) {
-			env.Cluster.WarnOfProcess(ctx, "PrometheusCARefused", fmt.Sprintf("Keeping the roots for Prometheus as they are: %v", err))
-		},
+		Report: events.Track(env.Cluster, env.Cluster.Go, "PrometheusCARefused", "Keeping the roots for Prometheus as they are"),
 	}.Start(env.Metrics, env.Cluster.Go)
 }
 

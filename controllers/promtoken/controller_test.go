@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,6 +23,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
+	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
 
@@ -109,6 +111,11 @@ func TestFollowsTheSecret(t *testing.T) {
 
 	env.API.Put(secret("bad"))
 	awaitStatus(t, env, rejected)
+	expect.Eventually(t, "an Event names the Secret's UID", func() bool {
+		return slices.ContainsFunc(env.API.Events(), func(event *corev1.Event) bool {
+			return event.Reason == "PrometheusTokenRejected" && event.InvolvedObject.UID == fakeapi.Get(env.API, secret("")).UID
+		})
+	})
 
 	for cause, remove := range map[string]func(){
 		"the token is empty": func() { env.API.Put(secret("\n")) },

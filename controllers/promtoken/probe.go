@@ -13,7 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
 
-	"github.com/credkeeper/credkeeper/internal/jwt"
+	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 const (
@@ -31,7 +32,10 @@ const (
 	noToken     status = "missing"
 )
 
-var statuses = []status{accepted, rejected, unreachable, noToken}
+var (
+	statuses     = []status{accepted, rejected, unreachable, noToken}
+	eventReasons = map[status]string{rejected: "PrometheusTokenRejected", noToken: "PrometheusTokenMissing"}
+)
 
 type metrics struct {
 	status *prometheus.GaugeVec
@@ -54,16 +58,16 @@ func (c *Controller) register(registerer prometheus.Registerer) error {
 	expiry := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "credkeeper_prometheus_token_expiry_timestamp_seconds",
 		Help: "When the Prometheus token expires; 0 if there is none, or it is no JWT with an expiry.",
-	}, func() float64 { return float64(max(jwt.Expiry(c.transport.credential.Load().token).Unix(), 0)) })
+	}, func() float64 { return float64(max(tokenExpiry(c.transport.credential.Load().token).Unix(), 0)) })
 	return errors.Join(registerer.Register(c.metrics.status), registerer.Register(c.metrics.probes), registerer.Register(expiry))
 }
 
-// probe is the prober's sync. A bad finding is a result, not a failure.
-func (c *Controller) probe(ctx context.Context, _ string) (time.Duration, error) {
+// probe is the prober's sync. A rejected token is its result, and no error.
+func (c *Controller) probe(ctx context.Context, term *term, _ string) (loop.Result, error) {
 	found, cause := c.query(ctx)
-	// Neither is a finding, and the first read of the Secret asks for another probe.
+	// Neither says anything about the token, and the first read of the Secret asks for another probe.
 	if errors.Is(ctx.Err(), context.Canceled) || errors.Is(cause, errUnread) {
-		return 0, nil
+		return loop.Result{}, nil
 	}
 	c.metrics.probes.WithLabelValues(string(found)).Inc()
 	for _, s := range statuses {
@@ -73,27 +77,27 @@ func (c *Controller) probe(ctx context.Context, _ string) (time.Duration, error)
 	}
 	c.metrics.status.WithLabelValues(string(found)).Set(1)
 
-	if found != c.lastFound {
-		c.lastFound = found
-		c.announce(ctx, found, cause)
-	}
+	c.report(ctx, term, found, cause)
 	if found == accepted {
-		return c.config.ProbeInterval, nil
+		return loop.Result{RequeueAfter: c.config.ProbeInterval}, nil
 	}
-	// Look again sooner, so that a mend is seen.
-	return min(c.config.ProbeInterval, probeTimeout), nil
+	// Probe again sooner, so that a fix shows.
+	return loop.Result{RequeueAfter: min(c.config.ProbeInterval, probeTimeout)}, nil
 }
 
-func (c *Controller) announce(ctx context.Context, found status, cause error) {
-	switch found {
-	case accepted:
-		klog.FromContext(ctx).Info("Prometheus answers our queries", "url", c.address.String())
-	case rejected:
-		c.warn(ctx, "PrometheusTokenRejected", cause.Error())
-	case noToken:
-		c.warn(ctx, "PrometheusTokenMissing", cause.Error())
-	default:
-		klog.FromContext(ctx).Error(cause, "Cannot query Prometheus", "url", c.address.String())
+func (c *Controller) report(ctx context.Context, term *term, found status, cause error) {
+	changed := found != term.lastStatus
+	term.lastStatus = found
+	if reason, isProblem := eventReasons[found]; isProblem {
+		term.problems.Report(ctx, Name, events.Problem{About: c.transport.credential.Load().secret, Reason: reason, Message: cause.Error()})
+		return
+	}
+	term.problems.Resolve(Name)
+	switch {
+	case changed && found == accepted:
+		klog.FromContext(ctx).Info("Prometheus answers our queries")
+	case changed:
+		klog.FromContext(ctx).Error(cause, "Cannot query Prometheus")
 	}
 }
 

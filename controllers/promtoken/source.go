@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,10 +22,16 @@ var errUnread = errors.New("its Secret has not been read yet")
 // credentialIn is the informer's summary of the Secret.
 func credentialIn(secret *corev1.Secret) credential {
 	token, err := files.CleanToken(secret.Data[secretKey])
+	found := credential{token: token}
 	if err != nil {
-		return missing(fmt.Errorf("key %s of Secret %s: %w", secretKey, klog.KObj(secret), err))
+		found = missing(fmt.Errorf("key %s of Secret %s: %w", secretKey, klog.KObj(secret), err))
 	}
-	return credential{token: token}
+	found.secret = referenceTo(cache.MetaObjectToName(secret), secret.UID)
+	return found
+}
+
+func referenceTo(name cache.ObjectName, uid types.UID) corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: uid}
 }
 
 // followSecret takes the token from a Secret. It has a loop of its own, so that
@@ -42,35 +47,33 @@ func (c *Controller) followSecret(env controllers.Env, secret types.NamespacedNa
 		return err
 	}
 	c.transport.setCredential(missing(errUnread))
-	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name}
-	c.warn = func(ctx context.Context, reason, message string) { env.Cluster.Warn(ctx, about, reason, message) }
-
-	reader, err := loop.New(env, loop.Config[cache.ObjectName]{
+	reader, err := loop.New(c.loops, loop.Config[term, cache.ObjectName]{
 		Name:      Name,
 		Workers:   1,
 		Informers: []loop.Informer{informer},
 		Keys:      func() []cache.ObjectName { return []cache.ObjectName{name} },
-		Sync: func(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+		LogKey:    "secret",
+		Sync: func(ctx context.Context, _ *term, name cache.ObjectName) (loop.Result, error) {
 			next, found, err := informer.Get(ctx, name)
 			if err != nil {
-				return 0, err
+				return loop.Result{}, err
 			}
 			if !found {
 				next = missing(fmt.Errorf("the Secret %s does not exist: create it with the key %s", name, secretKey))
+				next.secret = referenceTo(name, "")
 			}
 			c.use(ctx, next)
-			return 0, nil
+			return loop.Result{}, nil
 		},
 	})
 	if err != nil {
 		return err
 	}
 	informer.OnChange(reader.Add)
-	c.loops = append(c.loops, reader)
 	return nil
 }
 
-// followFile takes the token from a file, which may appear later.
+// followFile takes the token from a file, which may appear later. The probe reports its absence.
 func (c *Controller) followFile(env controllers.Env, path string) error {
 	read := func() credential {
 		token, err := files.ReadToken(path)
@@ -92,7 +95,6 @@ func (c *Controller) followFile(env controllers.Env, path string) error {
 			c.use(ctx, next)
 			return next.missing
 		},
-		Refused: func(context.Context, error) {}, // the probe reports it
 	}.Start(env.Metrics, env.Cluster.Go)
 }
 

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/files"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
@@ -27,6 +29,8 @@ var ErrNoToken = errors.New("there is no Prometheus token")
 type credential struct {
 	token   string
 	missing error
+	// secret is where the token is kept, or zero if that is a file.
+	secret corev1.ObjectReference
 }
 
 func missing(cause error) credential {
@@ -43,7 +47,7 @@ type transport struct {
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	current := t.credential.Load()
 	err := current.missing
-	// A redirect comes through here again, so this is what keeps the token at home.
+	// A redirect comes through here again, and must not take the token to another host.
 	if request.URL.Scheme != t.origin.Scheme || !strings.EqualFold(hostPort(request.URL), hostPort(t.origin)) {
 		err = fmt.Errorf("not following Prometheus to %s://%s: configure the final URL", request.URL.Scheme, request.URL.Host)
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
@@ -20,22 +21,22 @@ const (
 	maxKeptDescription = 1024
 )
 
-// published is all that the cache keeps of one namespace's ConfigMap.
-type published struct {
+// configMapSummary is all that the cache keeps of one namespace's ConfigMap.
+type configMapSummary struct {
+	uid     types.UID
 	version string
 	digest  bundle.Digest
 	// description is the annotation's text, if that is all the metadata that an
 	// update would have to keep. Otherwise the update begins with a read.
 	description unique.Handle[string]
-	// source is kube-system's bundle, if it passes the checks of a file.
-	source *bundle.Bundle
+	// parsed is kube-system's bundle, if it passes the checks of a file.
+	parsed *bundle.Bundle
 	// writer is the field manager that last set the bundle, and writtenAt when, in Unix seconds.
 	writer    unique.Handle[string]
 	writtenAt int64
 
-	holdsCertificate bool
-	// frozen is set when the ConfigMap is immutable.
-	frozen bool
+	hasCertificate bool
+	immutable      bool
 	// tidy is set when ca.crt is the only key and there is a description.
 	tidy bool
 }
@@ -43,7 +44,7 @@ type published struct {
 // summarizer spares parsing the same bundle once for every namespace.
 type summarizer struct{ lastValid atomic.Pointer[bundle.Digest] }
 
-func (s *summarizer) holdsCertificate(content string, digest bundle.Digest) bool {
+func (s *summarizer) hasCertificate(content string, digest bundle.Digest) bool {
 	if last := s.lastValid.Load(); last != nil && *last == digest {
 		return true
 	}
@@ -54,28 +55,29 @@ func (s *summarizer) holdsCertificate(content string, digest bundle.Digest) bool
 	return valid
 }
 
-func (s *summarizer) summarize(configMap *corev1.ConfigMap) *published {
+func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
 	content, text := configMap.Data[bundle.ConfigMapKey], configMap.Annotations[descriptionKey]
-	p := &published{
-		version: configMap.ResourceVersion,
-		digest:  bundle.DigestOf(content),
-		frozen:  ptr.Deref(configMap.Immutable, false),
-		tidy:    len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
+	c := &configMapSummary{
+		uid:       configMap.UID,
+		version:   configMap.ResourceVersion,
+		digest:    bundle.DigestOf(content),
+		immutable: ptr.Deref(configMap.Immutable, false),
+		tidy:      len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
 	}
-	p.holdsCertificate = s.holdsCertificate(content, p.digest)
+	c.hasCertificate = s.hasCertificate(content, c.digest)
 	writer := lastWriter(configMap)
-	p.writer = unique.Make(cmp.Or(writer.Manager, "unknown"))
+	c.writer = unique.Make(cmp.Or(writer.Manager, "unknown"))
 	if writer.Time != nil {
-		p.writtenAt = writer.Time.Unix()
+		c.writtenAt = writer.Time.Unix()
 	}
 	foreign := len(configMap.Labels) + len(configMap.Annotations) - 1 + len(configMap.Finalizers) + len(configMap.OwnerReferences)
 	if text != "" && len(text) <= maxKeptDescription && foreign == 0 && configMap.Immutable == nil {
-		p.description = unique.Make(text)
+		c.description = unique.Make(text)
 	}
 	if configMap.Namespace == metav1.NamespaceSystem {
-		p.source, _ = bundle.Parse(content)
+		c.parsed, _ = bundle.Parse(content)
 	}
-	return p
+	return c
 }
 
 // lastWriter returns the manager that owns the bundle's key, or else the newest.
@@ -91,18 +93,20 @@ func lastWriter(configMap *corev1.ConfigMap) (newest metav1.ManagedFieldsEntry) 
 	return newest
 }
 
-// holds reports whether the ConfigMap exists, with exactly b's bytes.
-func (p *published) holds(b *bundle.Bundle) bool { return p != nil && b != nil && p.digest == b.Digest }
+// hasBundle reports whether the ConfigMap exists, with exactly b's bytes.
+func (c *configMapSummary) hasBundle(b *bundle.Bundle) bool {
+	return c != nil && b != nil && c.digest == b.Digest
+}
 
 // rebuild returns the ConfigMap without its data, or nil if the summary does not tell enough.
-func (p *published) rebuild() *corev1.ConfigMap {
-	if p.description == (unique.Handle[string]{}) {
+func (c *configMapSummary) rebuild() *corev1.ConfigMap {
+	if c.description == (unique.Handle[string]{}) {
 		return nil
 	}
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 		Name:            bundle.ConfigMapName,
-		ResourceVersion: p.version,
-		Annotations:     map[string]string{descriptionKey: p.description.Value()},
+		ResourceVersion: c.version,
+		Annotations:     map[string]string{descriptionKey: c.description.Value()},
 	}}
 }
 

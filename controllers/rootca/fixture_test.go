@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ type fixture struct {
 	// outside and inside are the server's certificates, by the name asked for.
 	outside, inside atomic.Pointer[testcert.Pair]
 	publisher       *publisher
-	rollout         *rollout
+	source          *testSource
 	stop            func()
 }
 
@@ -58,21 +59,20 @@ func (f *fixture) both() string { return f.old.PEM + f.new.PEM }
 func (f *fixture) start(content string, config Config) {
 	f.t.Helper()
 	config.Workers = 16
+	if content != "" {
+		f.source = &testSource{pem: content, changed: make(chan struct{})}
+		config.Source = f.source
+	}
 	var err error
 	f.publisher, err = newPublisher(f.Env.Env, config)
 	expect.NoError(f.t, err)
-	if content == "" {
-		f.publisher.planner = newGapFiller(f.publisher)
-	} else {
-		f.rollout, err = newRollout(f.Env.Env, f.publisher, f.parse(content), guard{skip: config.SkipVerify, chainFor: f.chainFor})
-		expect.NoError(f.t, err)
-	}
+	f.publisher.guard.chainFor = f.chainFor
 	f.resume()
 }
 
 // resume begins a new term.
 func (f *fixture) resume() {
-	f.stop = expect.Running(f.t, f.publisher.Run)
+	f.stop = expect.Running(f.t, f.publisher.controller.Run)
 	testenv.Pass(0)
 }
 
@@ -89,10 +89,10 @@ func (f *fixture) parse(content string) *bundle.Bundle {
 	return parsed
 }
 
-// want changes the file, and waits for as long as a trial takes.
+// want changes the source, and waits for as long as the canary takes.
 func (f *fixture) want(content string) {
-	f.rollout.want(f.t.Context(), f.parse(content))
-	testenv.Pass(trialPeriod)
+	f.source.set(content)
+	testenv.Pass(canaryPeriod)
 }
 
 func (f *fixture) put(objects ...fakeapi.Object) {
@@ -104,7 +104,7 @@ func (f *fixture) stored(namespace string) *corev1.ConfigMap {
 	return cmp.Or(fakeapi.Get(f.API, configMap(namespace, "")), &corev1.ConfigMap{})
 }
 
-func (f *fixture) holds(content string, namespaces ...string) {
+func (f *fixture) expectBundle(content string, namespaces ...string) {
 	f.t.Helper()
 	for _, namespace := range namespaces {
 		expect.Equal(f.t, "bundle in "+namespace, f.stored(namespace).Data["ca.crt"], content)
@@ -119,7 +119,7 @@ func (f *fixture) writes() int {
 func (f *fixture) states(want ...float64) {
 	f.t.Helper()
 	var got []float64
-	for _, s := range []state{upToDate, behind, blocked} {
+	for _, s := range []namespaceState{upToDate, behind, blocked} {
 		got = append(got, f.Metric(`credkeeper_root_ca_namespaces{state="`+string(s)+`"}`))
 	}
 	expect.Equal(f.t, "current, behind and blocked", got, want)
@@ -134,13 +134,13 @@ func (f *fixture) denyUpdates(in func(namespace string) bool) {
 	})
 }
 
-// rival puts the old CA back in a namespace whenever it finds another.
-func (f *fixture) rival(namespace string) (stop func()) {
+// otherWriter puts the old CA back in a namespace whenever it finds another.
+func (f *fixture) otherWriter(namespace string) (stop func()) {
 	return expect.Running(f.t, func(ctx context.Context) {
 		for ; ctx.Err() == nil; time.Sleep(300 * time.Millisecond) {
 			if f.stored(namespace).Data["ca.crt"] != f.old.PEM {
 				theirs := configMap(namespace, f.old.PEM)
-				theirs.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "rival"}}
+				theirs.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "other"}}
 				f.API.Put(theirs)
 			}
 		}
@@ -156,4 +156,24 @@ func configMap(namespace, content string) *corev1.ConfigMap {
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: bundle.ConfigMapName, Annotations: map[string]string{descriptionKey: "theirs"}},
 		Data:       map[string]string{"ca.crt": content},
 	}
+}
+
+// testSource is a Source in memory.
+type testSource struct {
+	mu      sync.Mutex
+	pem     string
+	changed chan struct{}
+}
+
+func (s *testSource) Current() (string, <-chan struct{}, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pem, s.changed, nil
+}
+
+func (s *testSource) set(pem string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.changed)
+	s.pem, s.changed = pem, make(chan struct{})
 }

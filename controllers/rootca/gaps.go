@@ -2,67 +2,59 @@ package rootca
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
-// gapFiller plans for a publisher without a file. It takes kube-system's bundle,
-// which follows whoever rotates the CA, or else the connection's own.
+// gapFiller plans for a publisher without a Source, in one term. It takes
+// kube-system's bundle, which follows whoever rotates the CA, or else the connection's own.
 type gapFiller struct {
-	cluster *cluster.Cluster
-	view    *view
-	// own is the last parse of the connection's CA.
-	own    atomic.Pointer[bundle.Bundle]
-	warned atomic.Bool
-}
-
-func newGapFiller(p *publisher) *gapFiller {
-	p.configMaps.OnChange(func(name cache.ObjectName) {
-		if name.Namespace == metav1.NamespaceSystem {
-			p.planChanged()
-		}
-	})
-	return &gapFiller{cluster: p.cluster, view: p.view}
+	cluster  *cluster.Cluster
+	view     *view
+	problems *events.Reporter
+	// lastParsed spares parsing the connection's CA for every namespace.
+	lastParsed atomic.Pointer[bundle.Bundle]
 }
 
 func (g *gapFiller) plan(ctx context.Context) (plan, error) {
-	source, err := g.systemBundle(ctx)
+	const key = "gaps/unknown"
+	b, err := g.systemBundle(ctx)
 	if err != nil {
 		return plan{}, err
 	}
-	if source == nil {
-		source = g.ownBundle(ctx)
+	if b == nil {
+		if b, err = g.connectionBundle(); err != nil {
+			g.problems.Report(ctx, key, events.Problem{Reason: "RootCAUnknown", Cause: err,
+				Message: "There is no root CA to publish, so pass --root-ca-file. kube-system has no usable copy, and the CA of the target's kubeconfig will not do"})
+			return plan{policy: fillGaps}, nil
+		}
 	}
-	return plan{bundle: source, goal: source, authority: fillGaps}, nil
+	g.problems.Resolve(key)
+	return plan{bundle: b, goal: b, policy: fillGaps}, nil
 }
 
 func (g *gapFiller) systemBundle(ctx context.Context) (*bundle.Bundle, error) {
 	if !g.cluster.Covers(metav1.NamespaceSystem) {
 		return nil, nil
 	}
-	system, err := g.view.published(ctx, metav1.NamespaceSystem)
+	system, err := g.view.read(ctx, metav1.NamespaceSystem)
 	if system == nil {
 		return nil, err
 	}
-	return system.source, nil
+	return system.parsed, nil
 }
 
-func (g *gapFiller) ownBundle(ctx context.Context) *bundle.Bundle {
+func (g *gapFiller) connectionBundle() (*bundle.Bundle, error) {
 	content := g.cluster.CA()
-	if last := g.own.Load(); last != nil && last.PEM == content {
-		return last
+	if last := g.lastParsed.Load(); last != nil && last.PEM == content {
+		return last, nil
 	}
 	parsed, err := bundle.Parse(content)
-	if warned := g.warned.Swap(err != nil); err != nil && !warned {
-		g.cluster.WarnOfProcess(ctx, "RootCAUnknown", fmt.Sprintf(
-			"There is no root CA to publish, so pass --root-ca-file. kube-system has no usable copy, and the CA of the target's kubeconfig will not do: %v", err))
-	}
-	g.own.Store(parsed)
-	return parsed
+	g.lastParsed.Store(parsed)
+	return parsed, err
 }

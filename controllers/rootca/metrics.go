@@ -4,42 +4,36 @@ import (
 	"errors"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/tally"
+	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
-// state is how a namespace stands.
-type state string
+// namespaceState is a value of the label "state".
+type namespaceState string
 
 const (
-	upToDate state = "current"
-	behind   state = "behind"
-	blocked  state = "blocked"
+	upToDate namespaceState = "current"
+	behind   namespaceState = "behind"
+	blocked  namespaceState = "blocked"
 )
 
-// metrics are zero or absent on a standby.
+// metrics counts syncs, and is the collector of the gauges that are read from the term.
 type metrics struct {
-	syncs      *prometheus.CounterVec
-	durations  *prometheus.HistogramVec
-	namespaces *tally.Tally[string, state]
+	syncs     *prometheus.CounterVec
+	durations *prometheus.HistogramVec
 
-	held      prometheus.Gauge
-	contested *prometheus.GaugeVec
-
-	mu                   sync.Mutex
-	shown                *bundle.Bundle
-	bundleInfo, expiries *prometheus.GaugeVec
+	term                                 func() *term
+	held, contested, bundleInfo, expires *prometheus.Desc
 }
 
-func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
-	gauges := func(name, help string, labels ...string) *prometheus.GaugeVec {
-		return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+func newMetrics(registerer prometheus.Registerer, controller *loop.Controller[term]) (*metrics, error) {
+	describe := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc(name, help, labels, nil)
 	}
 	m := &metrics{
 		syncs: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -51,26 +45,23 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 			Help:    "How long namespace syncs take, by HTTP status code.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
 		}, []string{"code"}),
-		namespaces: tally.New[string]("credkeeper_root_ca_namespaces", "Active namespaces, by how their ConfigMap stands.", upToDate, behind, blocked),
-		held: prometheus.NewGauge(prometheus.GaugeOpts{
-			Name: "credkeeper_root_ca_held",
-			Help: "1 while the file's bundle is held back, because it would lock pods out of the API server.",
-		}),
-		contested:  gauges("credkeeper_root_ca_contested", "1 while the publisher stands down for the rival that the label names.", "field_manager"),
-		bundleInfo: gauges("credkeeper_root_ca_bundle_info", "1, with the SHA-256 of the bundle that new namespaces get.", "fingerprint"),
-		expiries: gauges("credkeeper_root_ca_certificate_expiry_timestamp_seconds",
+		term:       controller.Term,
+		held:       describe("credkeeper_root_ca_held", "1 while the file's bundle is held back, because it would lock pods out of the API server."),
+		contested:  describe("credkeeper_root_ca_contested", "1 while the rollout is in conflict with the writer that the label names.", "field_manager"),
+		bundleInfo: describe("credkeeper_root_ca_bundle_info", "1, with the SHA-256 of the bundle that new namespaces get.", "fingerprint"),
+		expires: describe("credkeeper_root_ca_certificate_expiry_timestamp_seconds",
 			"When each certificate of that bundle expires.", "subject", "fingerprint"),
 	}
 	for _, code := range []string{"200", "500"} {
 		m.syncs.WithLabelValues(code)
 		m.durations.WithLabelValues(code)
 	}
-	m.showRival("")
-	var errs []error
-	for _, collector := range []prometheus.Collector{m.syncs, m.durations, m.namespaces, m.held, m.contested, m.bundleInfo, m.expiries} {
-		errs = append(errs, registerer.Register(collector))
-	}
-	return m, errors.Join(errs...)
+	return m, errors.Join(registerer.Register(m.syncs), registerer.Register(m.durations), registerer.Register(m), loop.StateGauge(controller,
+		prometheus.GaugeOpts{Name: "credkeeper_root_ca_namespaces", Help: "Active namespaces, by how their ConfigMap stands."},
+		func(t *term, state namespaceState) int {
+			return t.records.byNamespace.Count(func(r record) bool { return r.state() == state })
+		},
+		upToDate, behind, blocked))
 }
 
 func (m *metrics) observeSync(took time.Duration, err error) {
@@ -84,36 +75,43 @@ func (m *metrics) observeSync(took time.Duration, err error) {
 	m.durations.WithLabelValues(code).Observe(took.Seconds())
 }
 
-// showBundle describes b, or no bundle if that is nil.
-func (m *metrics) showBundle(b *bundle.Bundle) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if b != nil && m.shown != nil && b.Digest == m.shown.Digest {
-		return
-	}
-	m.shown = b
-	m.bundleInfo.Reset()
-	m.expiries.Reset()
-	if b == nil {
-		return
-	}
-	m.bundleInfo.WithLabelValues(b.Digest.String()).Set(1)
-	for _, certificate := range b.Certificates {
-		subject := strings.ToValidUTF8(certificate.Subject.String(), "?")
-		m.expiries.WithLabelValues(subject, bundle.DigestOf(string(certificate.Raw)).String()).Set(float64(certificate.NotAfter.Unix()))
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, description := range []*prometheus.Desc{m.held, m.contested, m.bundleInfo, m.expires} {
+		descriptions <- description
 	}
 }
 
-// showRival names the rival, or none if that is empty.
-func (m *metrics) showRival(manager string) {
-	m.contested.Reset()
-	series := m.contested.WithLabelValues(manager)
-	if manager != "" {
-		series.Set(1)
+// Collect implements prometheus.Collector. On a standby each gauge is zero or absent.
+func (m *metrics) Collect(samples chan<- prometheus.Metric) {
+	gauge := func(description *prometheus.Desc, value float64, labels ...string) {
+		for i, label := range labels {
+			labels[i] = strings.ToValidUTF8(label, "?")
+		}
+		samples <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
+	}
+	var state rolloutState
+	var published *bundle.Bundle
+	if t := m.term(); t != nil {
+		published = t.published.Load()
+		if t.rollout != nil {
+			state = t.rollout.current()
+		}
+	}
+	gauge(m.held, oneIf(state.phase == phaseHeld))
+	gauge(m.contested, oneIf(state.otherWriter != ""), state.otherWriter)
+	if published == nil {
+		return
+	}
+	gauge(m.bundleInfo, 1, published.Digest.String())
+	for _, certificate := range published.Certificates {
+		gauge(m.expires, float64(certificate.NotAfter.Unix()), certificate.Subject.String(), bundle.DigestOf(string(certificate.Raw)).String())
 	}
 }
 
-func (m *metrics) reset() {
-	m.namespaces.Clear()
-	m.showBundle(nil)
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

@@ -1,24 +1,26 @@
 // Package rootca publishes the cluster's root CA, as the ConfigMap
 // kube-root-ca.crt, in every active namespace.
 //
-// Workers bring each namespace in line with a plan. With a file, a rollout
-// makes that plan: it guards each new bundle, and tries it in one namespace
-// first. Without one, the plan follows kube-system and only fills gaps.
+// Workers bring each namespace in line with a plan. With a Source, a rollout
+// makes that plan: it puts each new bundle before the guard, and then in one
+// canary namespace. Without one, the plan follows kube-system and only fills gaps.
 package rootca
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 // Name is the controller's full name.
@@ -26,9 +28,10 @@ const Name = "root-ca-certificate-publisher-controller"
 
 // Config configures the publisher.
 type Config struct {
-	// File holds the bundle, and is followed as it changes. With it the
-	// publisher owns the ConfigMaps. Without it the publisher only fills gaps,
-	// and never overwrites a certificate.
+	// Source supplies the bundle. With one the publisher owns the ConfigMaps.
+	// Without one it only fills gaps, and never overwrites a certificate.
+	Source Source
+	// File, when set, is the Source. It is followed as it changes.
 	File string
 	// Workers is how many namespaces are handled at once.
 	Workers int
@@ -40,24 +43,43 @@ type Config struct {
 	ClusterTrustBundle string
 }
 
-// planner decides what the workers are to do.
-type planner interface {
-	plan(context.Context) (plan, error)
+// publisher holds what outlives a term.
+type publisher struct {
+	cluster    *cluster.Cluster
+	clock      clock.PassiveClock
+	controller *loop.Controller[term]
+	metrics    *metrics
+	view       *view
+	writer     *writer
+	guard      *guard
+	workers    planWorkers
+	// wanted is nil without a Source.
+	wanted *wantedBundle
 }
 
-type publisher struct {
-	loop.Group
-	*view
-	*writer
-	planner
-	cluster  *cluster.Cluster
-	clock    clock.PassiveClock
-	metrics  *metrics
-	workers  *loop.Loop[string]
-	trust    *trustBundle
-	contests loop.Memory[string, contest]
-	// slowed holds the namespaces in which a rival has been reported.
-	slowed loop.Memory[string, bool]
+// term is what the publisher knows in one term of leadership.
+type term struct {
+	problems *events.Reporter
+	records  *records
+	planner  planner
+	// rollout is the planner, or nil without a Source.
+	rollout *rollout
+	// published is the bundle that new namespaces get, for the metrics.
+	published atomic.Pointer[bundle.Bundle]
+	// trustBundleBackoff belongs to the ClusterTrustBundle's one worker.
+	trustBundleBackoff conflictBackoff
+}
+
+// planWorkers are the loops that carry out a plan. trustBundle may be nil.
+type planWorkers struct{ namespaces, trustBundle *loop.Loop[term, string] }
+
+func (w *planWorkers) Add(namespace string) { w.namespaces.Add(namespace) }
+
+func (w *planWorkers) AddAll() {
+	w.namespaces.AddAll()
+	if w.trustBundle != nil {
+		w.trustBundle.AddAll()
+	}
 }
 
 // New returns the publisher. It fails if config.File is unfit to publish.
@@ -65,159 +87,124 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err := env.Validate(); err != nil {
 		return nil, err
 	}
+	if config.File != "" {
+		if config.Source != nil {
+			return nil, errors.New("rootca.Config takes a Source or a File, not both")
+		}
+		file, err := bundle.OpenFile(config.File)
+		if err != nil {
+			return nil, fmt.Errorf("root CA file: %w", err)
+		}
+		if err := file.Follow(env.Metrics, env.Cluster.Go); err != nil {
+			return nil, err
+		}
+		config.Source = file
+	}
 	p, err := newPublisher(env, config)
 	if err != nil {
 		return nil, err
 	}
-	if config.File == "" {
-		p.planner = newGapFiller(p)
+	return p.controller, nil
+}
+
+func newPublisher(env controllers.Env, config Config) (*publisher, error) {
+	p := &publisher{cluster: env.Cluster, clock: env.Clock}
+	p.controller = loop.NewController(env, p.newTerm)
+	clients, err := newClients(env.Cluster.Config(Name))
+	if err != nil {
+		return nil, err
+	}
+	if p.view, err = newView(env.Cluster, clients.highPriority); err != nil {
+		return nil, err
+	}
+	p.writer = newWriter(clients, p.view.configMaps, config.ReplaceImmutable)
+	p.guard = &guard{skip: config.SkipVerify, view: p.view, chainFor: env.Cluster.ServingCertificates, now: env.Cluster.Now}
+	if p.metrics, err = newMetrics(env.Metrics, p.controller); err != nil {
+		return nil, err
+	}
+	if err := p.addWorkers(config); err != nil {
+		return nil, err
+	}
+	if config.Source == nil {
+		p.followSystemBundle()
 		return p, nil
 	}
-	first, err := bundle.Load(config.File)
-	if err != nil {
-		return nil, fmt.Errorf("root CA file: %w", err)
-	}
-	r, err := newRollout(env, p, first, guard{skip: config.SkipVerify, chainFor: env.Cluster.ServingCertificates})
-	if err != nil {
-		return nil, err
-	}
-	return p, r.follow(env, config.File)
+	return p, p.addRollout(config.Source)
 }
 
-func newPublisher(env controllers.Env, config Config) (p *publisher, err error) {
-	p = &publisher{cluster: env.Cluster, clock: env.Clock}
-	if p.metrics, err = newMetrics(env.Metrics); err != nil {
-		return nil, err
+func (p *publisher) newTerm(problems *events.Reporter) *term {
+	t := &term{problems: problems, records: newRecords(problems)}
+	if p.wanted == nil {
+		t.planner = &gapFiller{cluster: p.cluster, view: p.view, problems: problems}
+		return t
 	}
-	if p.view, err = newView(env.Cluster); err != nil {
-		return nil, err
+	t.rollout = &rollout{
+		cluster: p.cluster, clock: p.clock, wanted: p.wanted, guard: p.guard, view: p.view, writer: p.writer,
+		records: t.records, problems: problems, workers: &p.workers,
 	}
-	if p.writer, err = newWriter(env.Cluster, p.configMaps, config.ReplaceImmutable); err != nil {
-		return nil, err
-	}
-	p.workers, err = loop.New(env, loop.Config[string]{
-		Name:      Name,
-		Workers:   config.Workers,
-		Informers: p.informers(),
-		Keys:      p.namespaceNames,
-		Urgent:    p.lacksConfigMap,
-		Sync:      p.measuredSync,
-		Reset:     p.reset,
+	t.planner = t.rollout
+	return t
+}
+
+func (p *publisher) addWorkers(config Config) (err error) {
+	p.workers.namespaces, err = loop.New(p.controller, loop.Config[term, string]{
+		Name:         Name,
+		Workers:      config.Workers,
+		Informers:    p.view.informers(),
+		Keys:         p.view.namespaceNames,
+		HighPriority: p.view.lacksConfigMap,
+		LogKey:       "namespace",
+		Sync:         p.syncNamespace,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// Pods wait for a new namespace's ConfigMap, and trust an edited one.
-	p.onChange(p.workers.AddFirst)
-	p.Group = loop.Group{p.workers}
-	if config.ClusterTrustBundle != "" {
-		if p.trust, err = newTrustBundle(env, p, config.ClusterTrustBundle); err != nil {
-			return nil, err
+	p.view.onChange(p.workers.namespaces.AddFirst)
+	if config.ClusterTrustBundle == "" {
+		return nil
+	}
+	trust := &trustBundle{cluster: p.cluster, clock: p.clock}
+	p.workers.trustBundle, err = loop.New(p.controller, loop.Config[term, string]{
+		Name:      Name + "/trust-bundle",
+		Workers:   1,
+		Informers: p.view.informers(),
+		Keys:      func() []string { return []string{config.ClusterTrustBundle} },
+		LogKey:    "name",
+		Sync:      trust.sync,
+	})
+	trust.onChange = p.workers.trustBundle.Add
+	return err
+}
+
+// followSystemBundle has everything synced again when one of the gap filler's inputs changes.
+func (p *publisher) followSystemBundle() {
+	p.view.configMaps.OnChange(func(name cache.ObjectName) {
+		if name.Namespace == metav1.NamespaceSystem {
+			p.workers.AddAll()
 		}
-		p.Group = append(p.Group, p.trust.worker)
-	}
-	return p, nil
+	})
+	p.cluster.OnCAChange(p.workers.AddAll)
 }
 
-func (p *publisher) reset() {
-	p.contests.Clear()
-	p.slowed.Clear()
-	p.blocked.Clear()
-	p.metrics.reset()
-}
-
-// planChanged has everything looked at again.
-func (p *publisher) planChanged() {
-	p.workers.AddAll()
-	if p.trust != nil {
-		p.trust.worker.AddAll()
-	}
-}
-
-func (p *publisher) measuredSync(ctx context.Context, namespace string) (time.Duration, error) {
-	started := p.clock.Now()
-	after, err := p.sync(ctx, namespace)
-	p.metrics.observeSync(p.clock.Since(started), err)
-	if isBlocked(err) {
-		return recheckBlocked, nil
-	}
-	return after, err
-}
-
-func (p *publisher) sync(ctx context.Context, namespace string) (time.Duration, error) {
-	active, current, err := p.look(ctx, namespace)
+func (p *publisher) addRollout(source Source) error {
+	p.wanted = newWantedBundle(source)
+	worker, err := loop.New(p.controller, loop.Config[term, string]{
+		Name:      Name + "/rollout",
+		Workers:   1,
+		Informers: append(p.view.informers(), p.wanted),
+		Keys:      func() []string { return []string{"bundle"} },
+		Sync:      func(ctx context.Context, t *term, _ string) (loop.Result, error) { return t.rollout.sync(ctx) },
+	})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if !active {
-		p.forget(namespace)
-		return 0, nil
-	}
-	todo, err := p.plan(ctx)
-	if err != nil {
-		return 0, err
-	}
-	p.metrics.showBundle(todo.bundle)
-	if !todo.needsWrite(namespace, current) {
-		if current.holds(todo.bundle) {
-			p.blocked.Forget(namespace)
+	p.view.onChange(func(namespace string) {
+		if t := p.controller.Term(); t != nil && t.rollout.dependsOn(namespace) {
+			worker.AddAll()
 		}
-		p.count(namespace, current.holds(todo.goal))
-		return 0, nil
-	}
-	if wait := p.contests.Get(namespace).wait(p.clock.Now()); wait > 0 && current != nil {
-		p.count(namespace, false)
-		p.reportRival(ctx, namespace, current)
-		return wait, nil
-	}
-
-	err = p.publish(ctx, namespace, current, todo.bundle)
-	if errors.Is(err, errNamespaceGone) {
-		p.forget(namespace)
-		return 0, nil
-	}
-	changed := err == nil && !p.cluster.DryRun()
-	if changed && current != nil {
-		p.noteOverwrite(namespace)
-	}
-	p.count(namespace, changed && todo.bundle == todo.goal)
-	return 0, err
-}
-
-func (p *publisher) count(namespace string, atGoal bool) {
-	switch {
-	case p.blocked.Get(namespace):
-		p.metrics.namespaces.Set(namespace, blocked)
-	case atGoal:
-		p.metrics.namespaces.Set(namespace, upToDate)
-	default:
-		p.metrics.namespaces.Set(namespace, behind)
-	}
-}
-
-func (p *publisher) forget(namespace string) {
-	p.contests.Forget(namespace)
-	p.slowed.Forget(namespace)
-	p.blocked.Forget(namespace)
-	p.metrics.namespaces.Set(namespace, "")
-}
-
-func (p *publisher) noteOverwrite(namespace string) {
-	next := p.contests.Get(namespace).overwritten(p.clock.Now())
-	p.contests.Set(namespace, next)
-	if next.tries == 1 {
-		p.slowed.Forget(namespace)
-	}
-}
-
-func (p *publisher) reportRival(ctx context.Context, namespace string, current *published) {
-	if p.slowed.Set(namespace, true) {
-		p.cluster.Warn(ctx, referenceTo(namespace), "RootCAContested", fmt.Sprintf(
-			"The field manager %q keeps changing this ConfigMap, so repairs in this namespace are slowed down. Stop it from writing here.",
-			current.writer.Value()))
-	}
-}
-
-func referenceTo(namespace string) corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: bundle.ConfigMapName}
+	})
+	report := events.Track(p.cluster, p.cluster.Go, "RootCAFileRefused", "Keeping the last good root CA")
+	p.cluster.Go(func(ctx context.Context) { p.wanted.follow(ctx, worker.AddAll, report) })
+	return nil
 }

@@ -27,7 +27,7 @@ func TestOwnerRepairsEachKindOfDamage(t *testing.T) {
 		f.API.Remove(configMap("kube-public", ""))
 		testenv.Pass(0)
 
-		f.holds(f.old.PEM, "a", "b", "c", "kube-public")
+		f.expectBundle(f.old.PEM, "a", "b", "c", "kube-public")
 		expect.Equal(t, "writes", f.writes(), 4)
 		expect.Equal(t, "existing description", f.stored("a").Annotations[descriptionKey], "theirs")
 		repaired := f.stored("b")
@@ -44,14 +44,14 @@ func TestWithoutAFileOnlyGapsAreFilled(t *testing.T) {
 		f.put(configMap("kube-system", f.both()))
 		f.put(configMap("b", ""), namespace("c"))
 		testenv.Pass(time.Hour)
-		f.holds(f.old.PEM, "a", "kube-public")
-		f.holds(f.both(), "kube-system", "b", "c")
+		f.expectBundle(f.old.PEM, "a", "kube-public")
+		f.expectBundle(f.both(), "kube-system", "b", "c")
 		f.states(3, 2, 0)
 
 		// The fake connection has no CA of its own to fall back on.
 		f.put(configMap("kube-system", f.both()+f.new.KeyPEM))
 		f.put(namespace("d"))
-		f.holds("", "d")
+		f.expectBundle("", "d")
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAUnknown"})
 	})
 }
@@ -83,31 +83,31 @@ func TestNewNamespaceGoesAheadOfARollout(t *testing.T) {
 		testenv.Pass(10 * time.Second)
 		f.put(namespace("new"))
 		testenv.Pass(700 * time.Millisecond)
-		f.holds(f.both(), "new")
+		f.expectBundle(f.both(), "new")
 		expect.Equal(t, "rollout still under way", f.writes() < 100, true)
 
 		testenv.Pass(2 * time.Minute)
 		f.states(405, 0, 0)
 		expect.Equal(t, "writes", f.writes(), 405)
-		expect.Equal(t, "reads, which are the guard's", len(f.API.Requests("configmaps", "get")), 2)
+		expect.Equal(t, "reads, which are the guard's and the canary's", len(f.API.Requests("configmaps", "get")), 3)
 	})
 }
 
 func TestBlockedNamespaceStopsNoOther(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.denyUpdates(func(namespace string) bool { return namespace == "kube-system" })
-		frozen := configMap("a", f.old.PEM)
-		frozen.Immutable = new(true)
-		f.put(frozen)
+		immutable := configMap("a", f.old.PEM)
+		immutable.Immutable = new(true)
+		f.put(immutable)
 		f.start(f.both(), Config{})
 		testenv.Pass(5 * time.Minute)
-		f.holds(f.both(), "kube-public", "b")
+		f.expectBundle(f.both(), "kube-public", "b")
 		f.states(2, 0, 2)
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCABlocked", "RootCABlocked"})
 		expect.Equal(t, "no hot loop", f.writes() < 30, true)
 
 		f.API.Intercept(nil)
-		f.API.Remove(frozen)
+		f.API.Remove(immutable)
 		testenv.Pass(recheckBlocked)
 		f.states(4, 0, 0)
 	})
@@ -115,44 +115,44 @@ func TestBlockedNamespaceStopsNoOther(t *testing.T) {
 
 func TestReplacesAnImmutableConfigMapOnlyIfItsSuccessorIsAdmitted(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		frozen := configMap("a", f.old.PEM)
-		frozen.Immutable, frozen.Labels = new(true), map[string]string{"team": "a"}
-		f.put(frozen)
+		immutable := configMap("a", f.old.PEM)
+		immutable.Immutable, immutable.Labels = new(true), map[string]string{"team": "a"}
+		f.put(immutable)
 		f.API.Fail("dry-run", "configmaps", apierrors.NewBadRequest("denied"))
 		f.start(f.both(), Config{ReplaceImmutable: true})
 		testenv.Pass(time.Minute)
-		f.holds(f.old.PEM, "a")
+		f.expectBundle(f.old.PEM, "a")
 
 		f.API.Intercept(nil)
 		testenv.Pass(recheckBlocked)
-		f.holds(f.both(), "a")
-		expect.Equal(t, "labels", f.stored("a").Labels, frozen.Labels)
+		f.expectBundle(f.both(), "a")
+		expect.Equal(t, "labels", f.stored("a").Labels, immutable.Labels)
 		expect.Equal(t, "immutable", f.stored("a").Immutable, nil)
 	})
 }
 
-func TestRivalInOneNamespaceSlowsOnlyThat(t *testing.T) {
+func TestAnotherWriterInOneNamespaceSlowsOnlyThat(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		stop := f.rival("a")
+		stop := f.otherWriter("a")
 		f.start(f.both(), Config{})
 		testenv.Pass(20 * time.Second)
-		expect.Equal(t, "writes", f.writes(), 3+maxTries)
+		expect.Equal(t, "writes", f.writes(), 3+maxOverwrites)
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAContested"})
 		expect.Equal(t, "contested", f.Metric("credkeeper_root_ca_contested"), 0)
 
 		f.put(configMap("b", "one edit"))
-		f.holds(f.both(), "b")
+		f.expectBundle(f.both(), "b")
 		stop()
-		testenv.Pass(minStandDown)
-		f.holds(f.both(), "a")
+		testenv.Pass(minConflictPause)
+		f.expectBundle(f.both(), "a")
 	})
 }
 
-func TestDryRunWritesNothingAndSkipsTheTrial(t *testing.T) {
+func TestDryRunWritesNothingAndSkipsTheCanary(t *testing.T) {
 	testenv.RunWith(t, cluster.Options{DryRun: true}, func(t *testing.T, env *testenv.Env) {
 		f := newFixture(t, env)
 		f.start(f.both(), Config{})
-		expect.Equal(t, "authority", f.rollout.current.Load().authority, own)
+		expect.Equal(t, "policy", f.publisher.controller.Term().rollout.current().plan.policy, overwriteAll)
 		testenv.Pass(time.Hour)
 		expect.Equal(t, "writes", f.writes(), 0)
 		f.states(0, 4, 0)

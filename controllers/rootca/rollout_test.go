@@ -16,8 +16,8 @@ import (
 func TestChangeIsTriedInKubeSystemFirst(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.start(f.both(), Config{})
-		testenv.Pass(trialPeriod - time.Millisecond)
-		f.holds(f.both(), "kube-system")
+		testenv.Pass(canaryPeriod - time.Millisecond)
+		f.expectBundle(f.both(), "kube-system")
 		f.states(1, 3, 0)
 		testenv.Pass(time.Millisecond)
 		f.states(4, 0, 0)
@@ -26,7 +26,7 @@ func TestChangeIsTriedInKubeSystemFirst(t *testing.T) {
 	})
 }
 
-func TestNewLeaderDoesNotRepeatAFinishedTrial(t *testing.T) {
+func TestNewLeaderDoesNotRepeatAFinishedCanary(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		tried := configMap("kube-system", f.both())
 		tried.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "credkeeper", Time: new(metav1.Now())}}
@@ -40,10 +40,10 @@ func TestNewLeaderDoesNotRepeatAFinishedTrial(t *testing.T) {
 func TestLockoutIsHeldUntilTheServerChanges(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.start(f.old.PEM, Config{})
-		testenv.Pass(trialPeriod)
+		testenv.Pass(canaryPeriod)
 		f.want(f.new.PEM)
 		f.put(configMap("a", f.both()), namespace("c"))
-		f.holds(f.old.PEM, "kube-system", "a", "b", "c")
+		f.expectBundle(f.old.PEM, "kube-system", "a", "b", "c")
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAHeld"})
 
 		// A new leader knows only what the cluster tells, and kube-system's copy is unfit.
@@ -52,12 +52,12 @@ func TestLockoutIsHeldUntilTheServerChanges(t *testing.T) {
 		f.resume()
 		f.put(namespace("d"))
 		testenv.Pass(time.Hour)
-		f.holds(f.old.PEM, "a", "d")
+		f.expectBundle(f.old.PEM, "a", "d")
 		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 1)
 
 		f.serve(f.new)
-		testenv.Pass(recheckHold + trialPeriod)
-		f.holds(f.new.PEM, "kube-system", "a", "b", "c", "d")
+		testenv.Pass(recheckHold + canaryPeriod)
+		f.expectBundle(f.new.PEM, "kube-system", "a", "b", "c", "d")
 		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 0)
 	})
 }
@@ -89,55 +89,55 @@ func TestGuard(t *testing.T) {
 	}
 }
 
-func TestStandsDownForARivalAndTakesOverWhenItLeaves(t *testing.T) {
+func TestStandsDownForAnotherWriterAndTakesOverWhenItLeaves(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		stop := f.rival("kube-system")
+		stop := f.otherWriter("kube-system")
 		f.start(f.both(), Config{})
 		testenv.Pass(20 * time.Second)
-		expect.Equal(t, "tries", f.writes(), maxTries)
-		expect.Equal(t, "contested", f.Metric(`credkeeper_root_ca_contested{field_manager="rival"}`), 1)
+		expect.Equal(t, "tries", f.writes(), maxOverwrites)
+		expect.Equal(t, "contested", f.Metric(`credkeeper_root_ca_contested{field_manager="other"}`), 1)
 
 		// Tries after 30 s and 1, 2 and 4 minutes, then every 5.
 		testenv.Pass(23 * time.Minute)
-		expect.Equal(t, "tries", f.writes(), maxTries+7)
+		expect.Equal(t, "tries", f.writes(), maxOverwrites+7)
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAContested"})
 		f.put(namespace("c"), configMap("b", ""))
-		f.holds(f.both(), "c")
-		f.holds("", "b")
-		f.holds(f.old.PEM, "a")
+		f.expectBundle(f.both(), "c")
+		f.expectBundle("", "b")
+		f.expectBundle(f.old.PEM, "a")
 
 		stop()
-		testenv.Pass(maxStandDown)
+		testenv.Pass(maxConflictPause)
 		f.states(5, 0, 0)
 		expect.Equal(t, "contested", f.Metric("credkeeper_root_ca_contested"), 0)
 		f.put(configMap("kube-system", "one edit"))
-		f.holds(f.both(), "kube-system")
+		f.expectBundle(f.both(), "kube-system")
 	})
 }
 
-func TestStandsDownForARivalThatComesLater(t *testing.T) {
+func TestStandsDownForAnotherWriterThatComesLater(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.start(f.both(), Config{})
 		testenv.Pass(time.Hour)
 		before := f.writes()
-		f.rival("kube-system")
+		f.otherWriter("kube-system")
 		testenv.Pass(5 * time.Second)
 		f.put(configMap("a", f.old.PEM))
 		testenv.Pass(10 * time.Second)
-		expect.Equal(t, "tries", f.writes()-before, maxTries)
+		expect.Equal(t, "tries", f.writes()-before, maxOverwrites)
 	})
 }
 
 func TestStaleFileDoesNotTakeOverAfterTheServerHasMovedOn(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.serve(f.new)
-		stop := f.rival("kube-system")
+		stop := f.otherWriter("kube-system")
 		f.start(f.new.PEM, Config{})
 		testenv.Pass(10 * time.Second)
 		stop()
 		f.serve(f.old)
 		testenv.Pass(time.Hour)
-		f.holds(f.old.PEM, "kube-system", "a")
+		f.expectBundle(f.old.PEM, "kube-system", "a")
 		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 1)
 	})
 }
@@ -154,7 +154,7 @@ func TestStaleCopyInABlockedKubeSystemMisleadsNoLeader(t *testing.T) {
 
 			f.want(f.new.PEM)
 			f.put(namespace("c"))
-			f.holds(f.both(), "c")
+			f.expectBundle(f.both(), "c")
 
 			f.serve(f.new)
 			testenv.Pass(time.Minute)
@@ -162,7 +162,7 @@ func TestStaleCopyInABlockedKubeSystemMisleadsNoLeader(t *testing.T) {
 			f.stop()
 			f.resume()
 			testenv.Pass(time.Minute)
-			f.holds(f.new.PEM, "kube-public", "a", "c")
+			f.expectBundle(f.new.PEM, "kube-public", "a", "c")
 		})
 	}
 }
@@ -174,11 +174,11 @@ func TestTenantsCopyCannotHoldARollout(t *testing.T) {
 		f.put(configMap("kube-system", ""), configMap("kube-public", ""), configMap("a", outside.PEM))
 		f.start(f.new.PEM, Config{})
 		testenv.Pass(time.Minute)
-		f.holds(f.new.PEM, "kube-system", "a", "b")
+		f.expectBundle(f.new.PEM, "kube-system", "a", "b")
 	})
 }
 
-func TestPolicyThatBlocksEveryNamespaceCausesNoSearch(t *testing.T) {
+func TestPolicyThatBlocksEveryNamespaceLetsNoBundlePastTheCanary(t *testing.T) {
 	testenv.RunWith(t, cluster.Options{}, func(t *testing.T, env *testenv.Env) {
 		f := newFixture(t, env)
 		for i := range 100 {
@@ -188,6 +188,12 @@ func TestPolicyThatBlocksEveryNamespaceCausesNoSearch(t *testing.T) {
 		f.start(f.both(), Config{})
 		testenv.Pass(time.Second)
 		f.states(0, 0, 104)
-		expect.Equal(t, "few reads by the guard", len(f.API.Requests("configmaps", "get")) < 30, true)
+		expect.Equal(t, "policy", f.publisher.controller.Term().rollout.current().plan.policy, createOnly)
+		testenv.Pass(4 * recheckBlocked)
+		expect.Equal(t, "one try in each, and then one in each period", f.writes(), 104+4)
+
+		f.API.Intercept(nil)
+		testenv.Pass(recheckBlocked + canaryPeriod)
+		f.states(104, 0, 0)
 	})
 }

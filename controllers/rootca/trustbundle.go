@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/pem"
 	"errors"
-	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,142 +13,145 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
-	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
-	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
+
+// recheckTrustBundle is how soon it shows that an upgrade has removed the version in use.
+const recheckTrustBundle = time.Minute
 
 var errLeftAlone = errors.New("the ClusterTrustBundle differs, and may not be overwritten now")
 
 // trustBundle keeps the published certificates in a ClusterTrustBundle, in
-// whichever version the server has.
+// whichever version the server has. It has one worker.
 type trustBundle struct {
-	publisher *publisher
-	worker    *loop.Loop[string]
-	// The rest belongs to the one worker.
-	contest   contest
-	contested string // the content for which contest counts
-	watched   schema.GroupVersionResource
-	problem   string
+	cluster  *cluster.Cluster
+	clock    clock.PassiveClock
+	onChange func(name string)
+	// informer watches resource. It is nil until the version is known.
+	informer *cluster.Informer[struct{}]
+	resource schema.GroupVersionResource
 }
 
-func newTrustBundle(env controllers.Env, p *publisher, name string) (t *trustBundle, err error) {
-	t = &trustBundle{publisher: p}
-	t.worker, err = loop.New(env, loop.Config[string]{
-		Name:      Name + "/trust-bundle",
-		Workers:   1,
-		Informers: p.informers(),
-		Keys:      func() []string { return []string{name} },
-		Sync:      t.sync,
-		Reset:     func() { t.contested, t.problem = "", "" },
-	})
-	return t, err
-}
-
-func (t *trustBundle) sync(ctx context.Context, name string) (time.Duration, error) {
-	todo, err := t.publisher.plan(ctx)
-	if err != nil || todo.bundle == nil {
-		return 0, err
+func (tb *trustBundle) sync(ctx context.Context, t *term, name string) (loop.Result, error) {
+	const key = "trust-bundle/blocked"
+	report := func(message string, cause error) {
+		t.problems.Report(ctx, key, events.Problem{Reason: "ClusterTrustBundleBlocked", Message: message, Cause: cause})
 	}
-	content := anchors(todo.bundle)
+	plan, err := t.planner.plan(ctx)
+	if err != nil || plan.bundle == nil {
+		return loop.Result{}, err
+	}
+	content := trustAnchors(plan.bundle)
 	if content == "" {
-		t.report(ctx, "The root CA has no certificate that is marked as a CA, and a ClusterTrustBundle takes no other. Add one to the bundle.")
-		return 0, nil
+		report("The root CA has no certificate that is marked as a CA, and a ClusterTrustBundle takes no other. Add one to the bundle.", nil)
+		return loop.Result{}, nil
 	}
 
-	if content != t.contested {
-		t.contest, t.contested = contest{}, content
+	wait := t.trustBundleBackoff.wait(plan.bundle, tb.clock.Now())
+	overwritten, err := tb.keep(ctx, name, content, wait == 0 && plan.policy != createOnly)
+	if overwritten && !tb.cluster.DryRun() {
+		t.trustBundleBackoff = t.trustBundleBackoff.overwritten(plan.bundle, tb.clock.Now())
 	}
-	wait := t.contest.wait(t.publisher.clock.Now())
-	switch err := t.keep(ctx, name, content, wait == 0 && todo.authority != createOnly); {
+	switch {
 	case meta.IsNoMatchError(err):
-		t.report(ctx, "The API server does not serve ClusterTrustBundles. Enable that API, and the bundle follows within about a minute.")
-		return recheckBlocked, nil
+		report("The API server does not serve ClusterTrustBundles. Enable that API, and the bundle follows within about a minute.", nil)
+		return loop.Result{RequeueAfter: recheckBlocked}, nil
 	case errors.Is(err, errLeftAlone) && wait > 0:
-		t.report(ctx, "Another writer keeps changing the ClusterTrustBundle, so its repairs are slowed down. Find it in the object's managedFields, and stop it.")
-		return wait, nil
-	case errors.Is(err, errLeftAlone): // until the rollout allows it
-	case refusal.Is(err):
-		t.report(ctx, fmt.Sprintf("Cannot keep the ClusterTrustBundle until this is lifted: %v", err))
-		return recheckBlocked, nil
-	case err != nil:
-		return 0, err
+		report("Another writer keeps changing the ClusterTrustBundle, so its repairs are slowed down. Find it in the object's managedFields, and stop it.", nil)
+		return loop.Result{RequeueAfter: wait}, nil
+	case loop.IsRefused(err):
+		report("Cannot keep the ClusterTrustBundle until this is lifted", err)
+		return loop.Result{RequeueAfter: recheckBlocked}, nil
+	case err != nil && !errors.Is(err, errLeftAlone):
+		return loop.Result{}, err
 	}
-	if wait == 0 {
-		t.problem = ""
+	if t.trustBundleBackoff.wait(plan.bundle, tb.clock.Now()) == 0 {
+		t.problems.Resolve(key)
 	}
-	return 0, nil
+	return loop.Result{RequeueAfter: recheckTrustBundle}, nil
 }
 
-func (t *trustBundle) report(ctx context.Context, problem string) {
-	if problem != t.problem {
-		t.problem = problem
-		t.publisher.cluster.WarnOfProcess(ctx, "ClusterTrustBundleBlocked", problem)
-	}
-}
-
-func (t *trustBundle) keep(ctx context.Context, name, content string, mayOverwrite bool) error {
-	target, kind := t.publisher.cluster, schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"}
-	client, mapping, err := target.Resource(ctx, kind)
+func (tb *trustBundle) keep(ctx context.Context, name, content string, mayOverwrite bool) (overwritten bool, err error) {
+	client, mapping, err := tb.cluster.Resource(ctx, schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"})
 	if err != nil {
-		return err
+		return false, err
 	}
-	if err := t.watch(mapping.Resource, name); err != nil {
-		return err
+	if err := tb.watch(mapping.Resource, name); err != nil {
+		return false, err
 	}
 
 	object, err := client.Get(ctx, name, metav1.GetOptions{})
 	missing := apierrors.IsNotFound(err)
-	if missing {
+	switch {
+	case missing:
 		object = &unstructured.Unstructured{}
 		object.SetGroupVersionKind(mapping.GroupVersionKind)
 		object.SetName(name)
-	} else if err != nil {
-		return err
-	}
-	if held, _, _ := unstructured.NestedString(object.Object, "spec", "trustBundle"); held == content {
-		return nil
-	}
-	if !missing && !mayOverwrite {
-		return errLeftAlone
+	case err != nil:
+		return false, loop.Classify(err)
+	case contentOf(object) == content:
+		return false, nil
+	case !mayOverwrite:
+		return false, errLeftAlone
 	}
 	if err := unstructured.SetNestedField(object.Object, content, "spec", "trustBundle"); err != nil {
-		return err
+		return false, err
 	}
 	if missing {
-		_, err = client.Create(ctx, object, metav1.CreateOptions{FieldManager: cluster.FieldManager})
-	} else if _, err = client.Update(ctx, object, metav1.UpdateOptions{FieldManager: cluster.FieldManager}); err == nil {
-		t.contest = t.contest.overwritten(t.publisher.clock.Now())
+		object, err = client.Create(ctx, object, metav1.CreateOptions{FieldManager: cluster.FieldManager})
+	} else {
+		object, err = client.Update(ctx, object, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
 	}
-	if missing && apierrors.IsNotFound(err) {
-		// An upgrade has removed this version. Asking for the final one renews the mapper.
-		_, _, _ = target.Resource(ctx, kind, "v1")
+	switch {
+	case missing && apierrors.IsNotFound(err):
+		// A create gets 404 only when the server no longer has this version.
+		tb.stopWatching()
+		tb.cluster.InvalidateDiscovery()
+		return false, err
+	case err != nil:
+		return false, loop.Classify(err)
+	case contentOf(object) != content:
+		return false, loop.ErrMutated
 	}
-	if err == nil {
-		klog.FromContext(ctx).Info("Published the root CA as a ClusterTrustBundle", "name", name, "version", mapping.Resource.Version)
-	}
-	return err
+	klog.FromContext(ctx).Info("Published the root CA as a ClusterTrustBundle", "version", mapping.Resource.Version)
+	return !missing, nil
 }
 
-// watch has edits repaired. It can start only once the version is known.
-func (t *trustBundle) watch(resource schema.GroupVersionResource, name string) error {
-	if resource == t.watched {
+func contentOf(object *unstructured.Unstructured) string {
+	content, _, _ := unstructured.NestedString(object.Object, "spec", "trustBundle")
+	return content
+}
+
+// watch has edits repaired at once.
+func (tb *trustBundle) watch(resource schema.GroupVersionResource, name string) error {
+	if tb.informer != nil && resource == tb.resource {
 		return nil
 	}
-	informer, err := cluster.Watch(t.publisher.cluster, cluster.Scope{Resource: resource, FieldSelector: "metadata.name=" + name},
+	tb.stopWatching()
+	informer, err := cluster.Watch(tb.cluster, cluster.Scope{Resource: resource, FieldSelector: "metadata.name=" + name},
 		func(*metav1.PartialObjectMetadata) struct{} { return struct{}{} })
-	if err == nil {
-		informer.OnChange(func(cache.ObjectName) { t.worker.Add(name) })
-		t.watched = resource
+	if err != nil {
+		return err
 	}
-	return err
+	informer.OnChange(func(cache.ObjectName) { tb.onChange(name) })
+	tb.informer, tb.resource = informer, resource
+	return nil
 }
 
-// anchors returns what the API accepts of a bundle: CAs only, each once, and no text.
-func anchors(b *bundle.Bundle) string {
+func (tb *trustBundle) stopWatching() {
+	if tb.informer != nil {
+		tb.informer.Stop()
+		tb.informer = nil
+	}
+}
+
+// trustAnchors returns what the API accepts of a bundle: CAs only, each once, and no text.
+func trustAnchors(b *bundle.Bundle) string {
 	var content []byte
 	for _, certificate := range b.Certificates {
 		if certificate.IsCA {

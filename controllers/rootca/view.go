@@ -2,9 +2,12 @@ package rootca
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
@@ -12,29 +15,35 @@ import (
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
-// view is what the publisher knows of namespaces and their ConfigMaps.
+var errNamespaceGone = errors.New("the namespace is terminating or deleted")
+
+// view is what the publisher reads of namespaces and their ConfigMaps.
 type view struct {
-	configMaps *cluster.Informer[*published]
+	client     corev1client.ConfigMapsGetter
+	summarizer summarizer
+	configMaps *cluster.Informer[*configMapSummary]
 	// Either only is set, or namespaces: watching those takes a cluster-wide permission.
 	only       string
-	namespaces *cluster.Informer[terminating]
+	namespaces *cluster.Informer[namespaceSummary]
 }
 
-type terminating bool
+type namespaceSummary struct{ terminating bool }
 
-func newView(c *cluster.Cluster) (*view, error) {
-	v := &view{only: c.Namespace()}
-	var err error
+func summarizeNamespace(namespace *metav1.PartialObjectMetadata) namespaceSummary {
+	return namespaceSummary{terminating: namespace.DeletionTimestamp != nil}
+}
+
+func newView(c *cluster.Cluster, client corev1client.ConfigMapsGetter) (v *view, err error) {
+	v = &view{client: client, only: c.Namespace()}
 	v.configMaps, err = cluster.Watch(c, cluster.Scope{
 		Resource:      corev1.SchemeGroupVersion.WithResource("configmaps"),
 		Namespace:     v.only,
 		FieldSelector: "metadata.name=" + bundle.ConfigMapName,
-	}, new(summarizer).summarize)
+	}, v.summarizer.summarize)
 	if err != nil || v.only != "" {
 		return v, err
 	}
-	v.namespaces, err = cluster.Watch(c, cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("namespaces")},
-		func(namespace *metav1.PartialObjectMetadata) terminating { return namespace.DeletionTimestamp != nil })
+	v.namespaces, err = cluster.Watch(c, cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("namespaces")}, summarizeNamespace)
 	return v, err
 }
 
@@ -64,25 +73,67 @@ func (v *view) namespaceNames() []string {
 	return names
 }
 
+// protectedNamespaces are those in scope that tenants cannot edit, or else the only one in scope.
+func (v *view) protectedNamespaces() []string {
+	if v.only != "" {
+		return []string{v.only}
+	}
+	return []string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
+}
+
 // lacksConfigMap sends no request.
 func (v *view) lacksConfigMap(namespace string) bool {
 	return !v.configMaps.Has(configMapIn(namespace))
 }
 
-// look returns whether a namespace is active, and its ConfigMap if it has one.
-func (v *view) look(ctx context.Context, namespace string) (active bool, current *published, err error) {
-	// The ConfigMap comes first: it may be gone because its namespace is going.
-	if current, err = v.published(ctx, namespace); err != nil || v.namespaces == nil {
-		return namespace == v.only, current, err
+func (v *view) isActive(ctx context.Context, namespace string) (bool, error) {
+	name := cache.ObjectName{Name: namespace}
+	if v.namespaces == nil || !v.namespaces.Has(name) {
+		return namespace == v.only, nil
 	}
-	going, found, err := v.namespaces.Get(ctx, cache.ObjectName{Name: namespace})
-	return found && !bool(going), current, err
+	summary, found, err := v.namespaces.Get(ctx, name)
+	return found && !summary.terminating, loop.Classify(err)
 }
 
-// published returns nil for a ConfigMap that is missing.
-func (v *view) published(ctx context.Context, namespace string) (*published, error) {
+// read returns nil for a ConfigMap that is missing.
+func (v *view) read(ctx context.Context, namespace string) (*configMapSummary, error) {
 	current, _, err := v.configMaps.Get(ctx, configMapIn(namespace))
-	return current, err
+	return current, loop.Classify(err)
+}
+
+// readActive is read, or errNamespaceGone.
+func (v *view) readActive(ctx context.Context, namespace string) (*configMapSummary, error) {
+	// The ConfigMap comes first: it may be gone because its namespace is going.
+	current, readErr := v.read(ctx, namespace)
+	active, err := v.isActive(ctx, namespace)
+	switch {
+	case err != nil:
+		return nil, err
+	case !active:
+		return nil, errNamespaceGone
+	}
+	return current, readErr
+}
+
+// readLive is read without the cache, and also returns the bundle.
+func (v *view) readLive(ctx context.Context, namespace string) (current *configMapSummary, content string, err error) {
+	configMap, err := v.client.ConfigMaps(namespace).Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, "", nil
+	} else if err != nil {
+		return nil, "", loop.Classify(err)
+	}
+	return v.summarizer.summarize(configMap), configMap.Data[bundle.ConfigMapKey], nil
+}
+
+// otherBundleIn returns a namespace's bundle if it is not wanted and passes the checks of a file.
+func (v *view) otherBundleIn(ctx context.Context, namespace string, wanted *bundle.Bundle) (*bundle.Bundle, error) {
+	if current, err := v.read(ctx, namespace); err != nil || current == nil || current.hasBundle(wanted) {
+		return nil, err
+	}
+	_, content, err := v.readLive(ctx, namespace)
+	parsed, _ := bundle.Parse(content)
+	return parsed, err
 }
 
 func configMapIn(namespace string) cache.ObjectName {

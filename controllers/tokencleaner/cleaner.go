@@ -20,9 +20,8 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
-	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
-	"github.com/credkeeper/credkeeper/controllers/internal/tally"
 	"github.com/credkeeper/credkeeper/internal/bootstraptoken"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 // Name is the controller's full name.
@@ -44,21 +43,25 @@ type Config struct {
 }
 
 type cleaner struct {
-	config  Config
-	cluster *cluster.Cluster
-	secrets corev1client.SecretInterface
-	tokens  *cluster.Informer[token]
-
-	flaws     loop.Memory[cache.ObjectName, flaw]
-	refused   loop.Memory[cache.ObjectName, bool]
-	states    *tally.Tally[cache.ObjectName, bootstraptoken.State]
+	config    Config
+	cluster   *cluster.Cluster
+	secrets   corev1client.SecretInterface
+	tokens    *cluster.Informer[token]
 	deletions *prometheus.CounterVec
 }
 
-// flaw is a malformed token that has been reported.
-type flaw struct {
+// term is what the cleaner knows in one term of leadership.
+type term struct {
+	problems *events.Reporter
+	records  loop.SyncMap[cache.ObjectName, record]
+}
+
+// record is how one token stood at its last sync.
+type record struct {
 	uid   types.UID
-	since time.Time
+	state bootstraptoken.State
+	// reportedAt is when a malformed token's grace period began.
+	reportedAt time.Time
 }
 
 // New returns the token cleaner.
@@ -82,30 +85,26 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		return nil, err
 	}
 	c := &cleaner{config: config, cluster: env.Cluster, secrets: client.Secrets(config.Namespace), tokens: tokens}
-	if err := c.register(env.Metrics); err != nil {
-		return nil, err
-	}
 
 	env.ResyncPeriod = cmp.Or(config.ResyncPeriod, env.ResyncPeriod)
-	workers, err := loop.New(env, loop.Config[cache.ObjectName]{
+	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
+	workers, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
 		Name:      Name,
 		Workers:   config.Workers,
 		Informers: []loop.Informer{tokens},
 		Keys:      tokens.Names,
+		LogKey:    "secret",
 		Sync:      c.sync,
-		Reset:     func() { c.flaws.Clear(); c.refused.Clear(); c.states.Clear() },
 	})
 	if err != nil {
 		return nil, err
 	}
 	tokens.OnChange(workers.Add)
 	env.Cluster.OnClockJump(workers.AddAll)
-	return workers, nil
+	return controller, c.register(controller, env.Metrics)
 }
 
-func (c *cleaner) register(metrics prometheus.Registerer) error {
-	c.states = tally.New[cache.ObjectName]("credkeeper_bootstrap_tokens", "Bootstrap tokens by state, as the leader sees them.",
-		bootstraptoken.Live, bootstraptoken.NeverExpiring, bootstraptoken.Malformed)
+func (c *cleaner) register(controller *loop.Controller[term], metrics prometheus.Registerer) error {
 	c.deletions = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "credkeeper_bootstrap_token_deletions_total",
 		Help: "Bootstrap tokens deleted, by reason.",
@@ -113,67 +112,98 @@ func (c *cleaner) register(metrics prometheus.Registerer) error {
 	for _, why := range []reason{expired, expiredAtCreation, malformed} {
 		c.deletions.WithLabelValues(string(why))
 	}
-	return errors.Join(metrics.Register(c.states), metrics.Register(c.deletions))
+	return errors.Join(metrics.Register(c.deletions), loop.StateGauge(controller,
+		prometheus.GaugeOpts{Name: "credkeeper_bootstrap_tokens", Help: "Bootstrap tokens by state, as the leader sees them."},
+		func(term *term, state bootstraptoken.State) int {
+			return term.records.Count(func(r record) bool { return r.state == state })
+		},
+		bootstraptoken.Live, bootstraptoken.NeverExpiring, bootstraptoken.Malformed))
 }
 
-func (c *cleaner) sync(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+func (c *cleaner) sync(ctx context.Context, term *term, name cache.ObjectName) (loop.Result, error) {
 	t, _, err := c.tokens.Get(ctx, name)
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
-	c.states.Set(name, t.State)
-	if t.State != bootstraptoken.Malformed {
-		c.flaws.Forget(name)
-	}
+	r := term.observe(name, t)
 	if t.State == "" || t.State == bootstraptoken.NeverExpiring {
-		c.refused.Forget(name)
-		return 0, nil
+		return loop.Result{}, nil
 	}
 
 	now, err := c.cluster.Now(ctx)
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
-	if t.State == bootstraptoken.Malformed && c.flaws.Get(name).uid != t.uid {
+	if t.State == bootstraptoken.Malformed {
 		// The grace period is for reading the Event, so it starts once there is one.
-		if !c.warn(ctx, name, t, "MalformedExpiration", fmt.Sprintf(
-			"The API server rejects this token, because its expiration %s. Write it in RFC 3339 form, such as 2030-01-31T10:00:00Z, or the token is deleted after %v.",
-			t.Flaw, c.config.MalformedGracePeriod)) {
-			return 0, errors.New("the token's malformed expiration could not be reported")
+		if !term.problems.Report(ctx, malformedKey(name), c.malformedProblem(name, t)) {
+			return loop.Result{}, errors.New("the token's malformed expiration could not be reported")
 		}
-		c.flaws.Set(name, flaw{uid: t.uid, since: now})
+		if r.reportedAt.IsZero() {
+			r.reportedAt = now
+			term.records.Set(name, r)
+		}
 	}
-	why, remaining := decide(t, c.config, c.flaws.Get(name).since, now)
+	why, remaining := decide(t, c.config, r.reportedAt, now)
 	if why == "" {
-		return nextLook(remaining), nil
+		term.problems.Resolve(refusedKey(name))
+		return loop.Result{RequeueAfter: nextLook(remaining)}, nil
 	}
-	return 0, c.delete(ctx, name, t, why)
+	return loop.Result{}, c.delete(ctx, term, name, t, why)
 }
 
-func (c *cleaner) delete(ctx context.Context, name cache.ObjectName, t token, why reason) error {
-	err := c.secrets.Delete(ctx, name.Name, metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{UID: &t.uid, ResourceVersion: &t.version},
-	})
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return nil // the token has changed, and the watch will tell how
+// observe returns a token's record, which starts afresh when the token is replaced or changes its state.
+func (term *term) observe(name cache.ObjectName, t token) record {
+	if known := term.records.Get(name); known.uid == t.uid && known.state == t.State {
+		return known
 	}
-	if refusal.Is(err) && c.refused.Set(name, true) {
-		c.warn(ctx, name, t, "DeleteRefused", fmt.Sprintf("Cannot delete this unusable token until that is allowed: %v", err))
+	term.problems.Resolve(malformedKey(name))
+	term.problems.Resolve(refusedKey(name))
+	r := record{uid: t.uid, state: t.State}
+	if t.State == "" {
+		term.records.Delete(name)
+	} else {
+		term.records.Set(name, r)
+	}
+	return r
+}
+
+func (c *cleaner) delete(ctx context.Context, term *term, name cache.ObjectName, t token, why reason) error {
+	err := loop.Classify(c.secrets.Delete(ctx, name.Name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &t.uid, ResourceVersion: &t.version},
+	}))
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil // The token has changed, and the watch will tell how.
+	}
+	if loop.IsRefused(err) {
+		term.problems.Report(ctx, refusedKey(name), events.Problem{
+			About: referenceTo(name, t), Reason: "DeleteRefused", Message: "Cannot delete this unusable token until that is allowed", Cause: err,
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("deleting the token: %w", err)
 	}
 
-	klog.FromContext(ctx).Info("Deleted bootstrap token", "secret", name, "reason", why)
+	klog.FromContext(ctx).Info("Deleted bootstrap token", "reason", why)
 	c.deletions.WithLabelValues(string(why)).Inc()
 	if why == expiredAtCreation {
-		c.warn(ctx, name, t, "ExpiredAtCreation",
-			"Deleted a token that had already expired when it was created. Check the clock and the time zone of the machine that issued it.")
+		term.problems.Notify(ctx, events.Problem{
+			About: referenceTo(name, t), Reason: "ExpiredAtCreation",
+			Message: "Deleted a token that had already expired when it was created. Check the clock and the time zone of the machine that issued it.",
+		})
 	}
 	return nil
 }
 
-func (c *cleaner) warn(ctx context.Context, name cache.ObjectName, t token, reason, message string) bool {
-	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: t.uid}
-	return c.cluster.Warn(ctx, about, reason, message)
+func (c *cleaner) malformedProblem(name cache.ObjectName, t token) events.Problem {
+	return events.Problem{About: referenceTo(name, t), Reason: "MalformedExpiration", Message: fmt.Sprintf(
+		"The API server rejects this token, because its expiration %s. Write it in RFC 3339 form, such as 2030-01-31T10:00:00Z, or the token is deleted after %v.",
+		t.Flaw, c.config.MalformedGracePeriod)}
+}
+
+func malformedKey(name cache.ObjectName) string { return "malformed/" + name.Name }
+func refusedKey(name cache.ObjectName) string   { return "refused/" + name.Name }
+
+func referenceTo(name cache.ObjectName, t token) corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: t.uid}
 }

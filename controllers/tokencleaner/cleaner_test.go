@@ -2,7 +2,6 @@ package tokencleaner
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -138,7 +137,7 @@ func TestMalformedExpiration(t *testing.T) {
 			env.API.Put(secret(value))
 			testenv.Pass(24 * time.Hour) // the grace period counts from the report, not from creation
 			start(t, env, Config{MalformedGracePeriod: time.Hour})
-			message := env.API.Requests("events", "create")[0].Object.(*corev1.Event).Message
+			message := env.API.Events()[0].Message
 			expect.Error(t, errors.New(message), flaw, "2030-01-31T10:00:00Z")
 			expect.Equal(t, "value quoted", strings.Contains(message, value), false)
 			goesAfter(t, env, time.Hour)
@@ -182,7 +181,6 @@ func TestDeletesAtOnce(t *testing.T) {
 
 func TestCacheKeepsNoSecret(t *testing.T) {
 	for _, expiration := range []string{in(time.Hour), tokenSecret} {
-		kept := fmt.Sprintf("%+v", summarize(secret(expiration)))
-		expect.Equal(t, "secret in "+kept, strings.Contains(kept, tokenSecret), false)
+		expect.Unreachable(t, summarize(secret(expiration)), tokenSecret)
 	}
 }

@@ -25,8 +25,8 @@ type secret struct {
 	uid         types.UID
 	version     string
 	annotations annotations
-	// obstacle says why the Secret cannot take a token at all.
-	obstacle string
+	// unusable says why the Secret cannot take a token at all.
+	unusable string
 
 	tokenDigest        [sha256.Size]byte
 	renewAt, expiresAt time.Time
@@ -44,9 +44,9 @@ func summarize(s *corev1.Secret) secret {
 	summary.expiresAt, _ = time.Parse(time.RFC3339, s.Annotations[expiresAtAnnotation])
 	switch {
 	case ptr.Deref(s.Immutable, false):
-		summary.obstacle = "the Secret is immutable: recreate it without that"
+		summary.unusable = "the Secret is immutable: recreate it without that"
 	case s.Type == corev1.SecretTypeServiceAccountToken || s.Type == corev1.SecretTypeBootstrapToken:
-		summary.obstacle = "Kubernetes manages Secrets of this type: use one of type Opaque"
+		summary.unusable = "Kubernetes manages Secrets of this type: use one of type Opaque"
 	}
 	return summary
 }
@@ -59,9 +59,11 @@ func (s secret) sum(r request, account types.UID) string {
 	return hex.EncodeToString(sum[:])
 }
 
+func (s secret) intact(r request, account types.UID) bool { return s.checksum == s.sum(r, account) }
+
 // freshFor is how long the token in place may stay. Zero means that a new one is due.
 func (s secret) freshFor(r request, account types.UID, now time.Time) time.Duration {
-	if s.checksum != s.sum(r, account) {
+	if !s.intact(r, account) {
 		return 0
 	}
 	return max(0, s.renewAt.Sub(now))

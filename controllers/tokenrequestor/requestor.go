@@ -21,7 +21,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
-	"github.com/credkeeper/credkeeper/controllers/internal/tally"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 // Name is the controller's full name.
@@ -47,13 +47,23 @@ type requestor struct {
 	client   corev1client.CoreV1Interface
 	secrets  map[string]*cluster.Informer[secret]
 	accounts map[string]*cluster.Informer[types.UID]
+	renewals *prometheus.CounterVec
+}
 
-	// problems holds what has been reported of each Secret.
-	problems   loop.Memory[cache.ObjectName, string]
-	expiries   loop.Memory[cache.ObjectName, int64]
-	allowances loop.Memory[cache.ObjectName, *rate.Limiter]
-	states     *tally.Tally[cache.ObjectName, state]
-	renewals   *prometheus.CounterVec
+// term is what the requestor knows in one term of leadership.
+type term struct {
+	problems *events.Reporter
+	statuses loop.SyncMap[cache.ObjectName, status]
+}
+
+// status is how one Secret stood at its last sync.
+type status struct {
+	state     state
+	expiresAt time.Time
+	// issues limits how often the Secret gets a token. It is nil before the first.
+	issues *rate.Limiter
+	// mutated is set if admission changed the last write, which has then been reported.
+	mutated bool
 }
 
 // state is how a Secret stands.
@@ -85,13 +95,14 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	workers, err := loop.New(env, loop.Config[cache.ObjectName]{
+	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
+	workers, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
 		Name:      Name,
 		Workers:   config.Workers,
 		Informers: informers,
 		Keys:      r.names,
+		LogKey:    "secret",
 		Sync:      r.sync,
-		Reset:     func() { r.problems.Clear(); r.expiries.Clear(); r.allowances.Clear(); r.states.Clear() },
 	})
 	if err != nil {
 		return nil, err
@@ -105,7 +116,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		})
 	}
 	env.Cluster.OnClockJump(workers.AddAll)
-	return workers, r.register(env.Metrics)
+	return controller, r.register(controller, env.Metrics)
 }
 
 // watch looks at each namespace apart, which needs no cluster-wide permission.
@@ -132,22 +143,36 @@ func (r *requestor) names() (names []cache.ObjectName) {
 	return names
 }
 
-func (r *requestor) register(metrics prometheus.Registerer) error {
-	r.states = tally.New[cache.ObjectName]("credkeeper_token_requestor_secrets", "Secrets that ask for a token, by state.", fresh, failing, invalid)
+func (r *requestor) register(controller *loop.Controller[term], metrics prometheus.Registerer) error {
 	r.renewals = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "credkeeper_token_requestor_renewals_total",
 		Help: "Tries to put a new token in a Secret, by result.",
 	}, []string{"result"})
 	r.renewals.WithLabelValues("success")
 	r.renewals.WithLabelValues("error")
-	nearest := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "credkeeper_token_requestor_nearest_expiry_timestamp_seconds",
-		Help: "When the first of the issued tokens expires; 0 if there is none, and on a standby.",
-	}, func() float64 {
-		if expiries := r.expiries.Values(); len(expiries) > 0 {
-			return float64(slices.Min(expiries))
+	return errors.Join(
+		metrics.Register(r.renewals),
+		loop.StateGauge(controller, prometheus.GaugeOpts{
+			Name: "credkeeper_token_requestor_secrets",
+			Help: "Secrets that ask for a token, by state.",
+		}, (*term).count, fresh, failing, invalid),
+		controller.Gauge(prometheus.GaugeOpts{
+			Name: "credkeeper_token_requestor_nearest_expiry_timestamp_seconds",
+			Help: "When the first of the issued tokens expires; 0 if there is none, and on a standby.",
+		}, (*term).nearestExpiry),
+	)
+}
+
+func (term *term) count(state state) int {
+	return term.statuses.Count(func(s status) bool { return s.state == state })
+}
+
+func (term *term) nearestExpiry() float64 {
+	var nearest int64
+	for _, s := range term.statuses.All() {
+		if expiry := s.expiresAt.Unix(); expiry > 0 && (nearest == 0 || expiry < nearest) {
+			nearest = expiry
 		}
-		return 0
-	})
-	return errors.Join(metrics.Register(r.states), metrics.Register(r.renewals), metrics.Register(nearest))
+	}
+	return float64(nearest)
 }

@@ -149,9 +149,8 @@ func TestBadRequestIsReportedAndTheTokenStays(t *testing.T) {
 		run(t, func(t *testing.T, f *fixture) {
 			f.annotate(tc.annotation, tc.value)
 			testenv.Pass(2 * time.Hour)
-			events := f.API.Requests("events", "create")
-			expect.Equal(t, "Events", len(events), 1)
-			expect.Error(t, errors.New(events[0].Object.(*corev1.Event).Message), tc.named)
+			expect.Equal(t, "problems", len(f.API.Warnings()), 1)
+			expect.Error(t, errors.New(f.API.Events()[0].Message), tc.named)
 			expect.Equal(t, "token", f.token(), "token-1")
 			expect.Equal(t, "invalid", f.Metric(`credkeeper_token_requestor_secrets{state="invalid"}`), 1)
 		})
@@ -168,7 +167,7 @@ func TestRefusedRenewalIsCountedAndQuotesNoToken(t *testing.T) {
 		})
 		testenv.Pass(55 * time.Minute)
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"TokenRenewalRefused"})
-		expect.Equal(t, "token quoted", strings.Contains(f.API.Requests("events", "create")[0].Object.(*corev1.Event).Message, "token-"), false)
+		expect.Equal(t, "token quoted", strings.Contains(f.API.Events()[0].Message, "token-"), false)
 		expect.Equal(t, "failures counted", f.Metric(`credkeeper_token_requestor_renewals_total{result="error"}`), float64(len(f.issued())-1))
 		f.API.Intercept(f.grant)
 		testenv.Pass(30 * time.Second)
@@ -176,7 +175,7 @@ func TestRefusedRenewalIsCountedAndQuotesNoToken(t *testing.T) {
 	})
 }
 
-func TestRivalThatRemovesTheTokenCausesNoFight(t *testing.T) {
+func TestWriterThatRemovesTheTokenCausesNoFight(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		for range 100 {
 			f.edit(func(s *corev1.Secret) { delete(s.Data, "token") })
@@ -186,6 +185,29 @@ func TestRivalThatRemovesTheTokenCausesNoFight(t *testing.T) {
 		testenv.Pass(issuePeriod + time.Second)
 		expect.Equal(t, "token", f.token(), "token-11")
 	})
+}
+
+func TestTokenThatAdmissionAltersIsNotFresh(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
+			if s, ok := r.Object.(*corev1.Secret); ok {
+				s.Data["token"] = []byte("altered")
+			}
+			return f.grant(r)
+		})
+		f.annotate(ttlAnnotation, "2h")
+		testenv.Pass(5 * time.Minute)
+		expect.Equal(t, "failing", f.Metric(`credkeeper_token_requestor_secrets{state="failing"}`), 1)
+		expect.Equal(t, "Events", f.API.Warnings(), []string{"TokenRenewalRefused"})
+		expect.Error(t, errors.New(f.API.Events()[0].Message), "mutating admission")
+		expect.Equal(t, "tokens stay within the limit", len(f.issued()) <= issueBurst+10, true)
+	})
+}
+
+func TestCacheKeepsNoSecret(t *testing.T) {
+	s := asking()
+	s.Data["token"], s.Data["other"] = []byte("the token"), []byte("another value")
+	expect.Unreachable(t, summarize(s), "the token", "another value")
 }
 
 func TestUnreadableNamespaceStopsNoOther(t *testing.T) {

@@ -1,7 +1,6 @@
 package tokenrequestor
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -21,7 +20,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
-	"github.com/credkeeper/credkeeper/controllers/internal/refusal"
+	"github.com/credkeeper/credkeeper/internal/events"
 )
 
 // A Secret gets this many tokens in a row, and then one in each period. More
@@ -31,73 +30,111 @@ const (
 	issuePeriod = 30 * time.Second
 )
 
-func (r *requestor) sync(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+func (r *requestor) sync(ctx context.Context, term *term, name cache.ObjectName) (loop.Result, error) {
 	s, _, err := r.secrets[name.Namespace].Get(ctx, name)
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
-	r.expiries.Set(name, max(s.expiresAt.Unix(), 0))
 	if s.uid == "" {
-		r.settle(name, "")
-		r.allowances.Forget(name)
-		return 0, nil
+		term.statuses.Delete(name)
+		term.problems.Resolve(name.String())
+		return loop.Result{}, nil
 	}
+	c := &secretSync{name: name, secret: s, status: term.statuses.Get(name), problems: term.problems}
+	c.status.expiresAt = s.expiresAt
+	result, err := r.keepFresh(ctx, c)
+	term.statuses.Set(name, c.status)
+	return result, err
+}
 
-	wanted, err := s.annotations.parse(r.config)
+// secretSync is one sync of a Secret that asks for a token.
+type secretSync struct {
+	name     cache.ObjectName
+	secret   secret
+	status   status
+	problems *events.Reporter
+}
+
+func (c *secretSync) report(ctx context.Context, now state, reason, problem string, cause error) {
+	c.status.state = now
+	c.problems.Report(ctx, c.name.String(), events.Problem{
+		About:  corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: c.name.Namespace, Name: c.name.Name, UID: c.secret.uid},
+		Reason: reason, Message: "No new token is issued, and any in place stays: " + problem, Cause: cause,
+	})
+}
+
+func (r *requestor) keepFresh(ctx context.Context, c *secretSync) (loop.Result, error) {
+	wanted, err := c.secret.annotations.parse(r.config)
 	if err != nil {
-		r.report(ctx, name, s, invalid, "TokenRequestInvalid", strings.ReplaceAll(err.Error(), "\n", "; "))
-		return 0, nil
+		c.report(ctx, invalid, "TokenRequestInvalid", strings.ReplaceAll(err.Error(), "\n", "; "), nil)
+		return loop.Result{}, nil
 	}
-	if s.obstacle != "" {
-		r.report(ctx, name, s, invalid, "TokenRequestInvalid", s.obstacle)
-		return 0, nil
+	if c.secret.unusable != "" {
+		c.report(ctx, invalid, "TokenRequestInvalid", c.secret.unusable, nil)
+		return loop.Result{}, nil
 	}
+	accounts := r.accounts[c.name.Namespace]
 	select {
-	case <-r.accounts[name.Namespace].Synced():
+	case <-accounts.Synced():
 	default:
-		return time.Second, nil // readiness tells why, if this lasts
+		return loop.Result{RequeueAfter: time.Second}, nil // Readiness tells why, if this lasts.
 	}
-	account, found, err := r.accounts[name.Namespace].Get(ctx, cache.NewObjectName(name.Namespace, wanted.account))
+	account, found, err := accounts.Get(ctx, cache.NewObjectName(c.name.Namespace, wanted.account))
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
 	if !found {
-		r.report(ctx, name, s, invalid, "ServiceAccountMissing",
-			fmt.Sprintf("the ServiceAccount %q does not exist: create it, or correct %s", wanted.account, accountAnnotation))
-		return 0, nil
+		c.report(ctx, invalid, "ServiceAccountMissing",
+			fmt.Sprintf("the ServiceAccount %q does not exist: create it, or correct %s", wanted.account, accountAnnotation), nil)
+		return loop.Result{}, nil
 	}
 
 	now, err := r.cluster.Now(ctx)
 	if err != nil {
-		return 0, err
+		return loop.Result{}, err
 	}
-	left := s.freshFor(wanted, account, now)
+	left := c.secret.freshFor(wanted, account, now)
 	if left == 0 {
-		allowance := cmp.Or(r.allowances.Get(name), rate.NewLimiter(rate.Every(issuePeriod), issueBurst))
-		r.allowances.Set(name, allowance)
-		if wait := loop.UntilAllowed(allowance, r.clock.Now()); wait > 0 {
-			r.report(ctx, name, s, failing, "TokenRequestContested", "something keeps removing the token or its annotations: have it ignore them")
-			return wait, nil
+		if c.status.issues == nil {
+			c.status.issues = rate.NewLimiter(rate.Every(issuePeriod), issueBurst)
 		}
-		if left, err = r.renew(ctx, name, s, wanted, account, now); err != nil {
-			r.failed(ctx, name, s, err)
-			return 0, err
+		if wait := loop.UntilAllowed(c.status.issues, r.clock.Now()); wait > 0 {
+			if !c.status.mutated {
+				c.report(ctx, failing, "TokenRequestContested", "something keeps removing the token or its annotations: have it ignore them", nil)
+			}
+			return loop.Result{RequeueAfter: wait}, nil
 		}
-		allowance.AllowN(r.clock.Now(), 1)
+		if left, err = r.renew(ctx, c, wanted, account, now); err != nil {
+			r.failed(ctx, c, err)
+			return loop.Result{}, err
+		}
 	}
-	r.settle(name, fresh)
-	return left, nil
+	c.status.state = fresh
+	c.problems.Resolve(c.name.String())
+	return loop.Result{RequeueAfter: left}, nil
+}
+
+func (r *requestor) failed(ctx context.Context, c *secretSync, err error) {
+	if apierrors.IsConflict(err) {
+		return
+	}
+	r.renewals.WithLabelValues("error").Inc()
+	c.status.state = failing
+	if loop.IsRefused(err) {
+		c.report(ctx, failing, "TokenRenewalRefused", "the renewal was refused", err)
+	}
 }
 
 // renew returns how long the new token may stay.
-func (r *requestor) renew(ctx context.Context, name cache.ObjectName, s secret, wanted request, account types.UID, now time.Time) (time.Duration, error) {
+func (r *requestor) renew(ctx context.Context, c *secretSync, wanted request, account types.UID, now time.Time) (time.Duration, error) {
+	name, s := c.name, c.secret
 	// The cache keeps no data, and the other keys must stay.
 	secrets := r.client.Secrets(name.Namespace)
 	current, err := secrets.Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || (err == nil && current.ResourceVersion != s.version) {
 		return 0, apierrors.NewConflict(corev1.Resource("secrets"), name.Name, errors.New("it has changed since it was cached"))
 	} else if err != nil {
-		return 0, err
+		return 0, loop.Classify(err)
 	}
 
 	granted, err := r.client.ServiceAccounts(name.Namespace).CreateToken(ctx, wanted.account, &authenticationv1.TokenRequest{
@@ -108,7 +145,7 @@ func (r *requestor) renew(ctx context.Context, name cache.ObjectName, s secret, 
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {
-		return 0, fmt.Errorf("requesting a token: %w", err)
+		return 0, fmt.Errorf("requesting a token: %w", loop.Classify(err))
 	}
 	// The server may grant less than was asked. A dry run grants nothing.
 	expires := granted.Status.ExpirationTimestamp.Time
@@ -119,13 +156,17 @@ func (r *requestor) renew(ctx context.Context, name cache.ObjectName, s secret, 
 	store(current, wanted, account, granted.Status.Token, renewAt, expires)
 	updated, err := secrets.Update(ctx, current, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
 	if err != nil {
-		return 0, fmt.Errorf("storing the token: %w", withoutData(err, current))
+		return 0, fmt.Errorf("storing the token: %w", withoutData(loop.Classify(err), current))
 	}
 
-	r.secrets[name.Namespace].Wrote(updated)
-	r.expiries.Set(name, expires.Unix())
+	r.secrets[name.Namespace].RecordWrite(updated)
+	c.status.issues.AllowN(r.clock.Now(), 1)
+	if c.status.mutated = !summarize(updated).intact(wanted, account); c.status.mutated {
+		return 0, fmt.Errorf("storing the token: %w", loop.ErrMutated)
+	}
+	c.status.expiresAt = expires
 	r.renewals.WithLabelValues("success").Inc()
-	klog.FromContext(ctx).Info("Stored a new token", "secret", name, "serviceAccount", wanted.account, "expires", expires.UTC().Format(time.RFC3339))
+	klog.FromContext(ctx).Info("Stored a new token", "serviceAccount", wanted.account, "expires", expires.UTC().Format(time.RFC3339))
 	return max(renewAt.Sub(now), time.Second), nil
 }
 
@@ -144,30 +185,5 @@ func withoutData(err error, s *corev1.Secret) error {
 			}
 		}
 	}
-	return status
-}
-
-func (r *requestor) settle(name cache.ObjectName, now state) {
-	r.states.Set(name, now)
-	r.problems.Forget(name)
-}
-
-func (r *requestor) failed(ctx context.Context, name cache.ObjectName, s secret, err error) {
-	if apierrors.IsConflict(err) {
-		return
-	}
-	r.renewals.WithLabelValues("error").Inc()
-	r.states.Set(name, failing)
-	if refusal.Is(err) {
-		r.report(ctx, name, s, failing, "TokenRenewalRefused", err.Error())
-	}
-}
-
-// report tells of each problem once.
-func (r *requestor) report(ctx context.Context, name cache.ObjectName, s secret, now state, reason, problem string) {
-	r.states.Set(name, now)
-	if r.problems.Set(name, string(s.uid)+problem) {
-		about := corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: s.uid}
-		r.cluster.Warn(ctx, about, reason, "No new token is issued, and any in place stays: "+problem)
-	}
+	return err
 }

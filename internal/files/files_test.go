@@ -24,9 +24,8 @@ func follow(t *testing.T, path string) (loaded func() []string, failing func() b
 	var contents []string
 	registry := prometheus.NewRegistry()
 	expect.NoError(t, Follower{
-		Name:    "test",
-		Refused: func(context.Context, error) {},
-		Paths:   func() []string { return []string{path} },
+		Name:  "test",
+		Paths: func() []string { return []string{path} },
 		Reload: func(context.Context) error {
 			content, err := ReadSettled(path, MaxPEM)
 			if err == nil {

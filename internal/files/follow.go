@@ -30,8 +30,8 @@ type Follower struct {
 	// Reload is called at the start, once changed files have been still for
 	// half a second, and again for as long as it fails.
 	Reload func(context.Context) error
-	// Refused is told of a failure once for each version of the files.
-	Refused func(context.Context, error)
+	// Report, when set, is told of a failure once for each version of the files, and of nil after a success.
+	Report func(context.Context, error)
 
 	failing prometheus.Gauge
 }
@@ -68,9 +68,9 @@ func (f Follower) run(ctx context.Context) {
 			err := f.Reload(ctx)
 			failing = err != nil
 			f.failing.Set(gaugeValue(failing))
-			if failing && !reported && !errors.Is(err, ErrUndecided) && ctx.Err() == nil {
-				reported = true
-				f.Refused(ctx, err)
+			if f.Report != nil && (!failing || !reported) && !errors.Is(err, ErrUndecided) && ctx.Err() == nil {
+				reported = failing
+				f.Report(ctx, err)
 			}
 		}
 		notifier.wait(ctx)

@@ -65,7 +65,7 @@ func TestRootCAWaitsForTheFileToBeStill(t *testing.T) {
 	})
 	require.NoError(t, file.Close())
 	s.WaitForRootCA(t, s.namespace, whole)
-	assert.Len(t, d.LogLines(t, "The root CA file has a new bundle"), 1)
+	assert.Len(t, d.LogLines(t, "The root CA has a new bundle"), 1)
 }
 
 func TestRootCAKeepsTheLastGoodBundle(t *testing.T) {

@@ -24,24 +24,23 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/internal/fence"
 )
 
 // stopTolerance is how long workers may take to stop before liveness fails.
 const stopTolerance = 20 * time.Second
 
-// Elector stands for one Lease, again and again.
+// Elector campaigns for one Lease, and does so again after losing it.
 type Elector struct {
 	config  config.LeaderElectionConfiguration
 	lock    *lock
-	lease   *cluster.Informer[vacant]
+	lease   *cluster.Informer[leaseSummary]
 	changed chan struct{}
 	// stoppingSince is set from the end of a term until its work has stopped.
 	stoppingSince atomic.Pointer[time.Time]
 }
 
-// vacant is the informer's summary of the Lease.
-type vacant bool
+// leaseSummary is what the informer keeps of the Lease.
+type leaseSummary struct{ released bool }
 
 // New returns an Elector. It sends no request.
 func New(target *cluster.Cluster, config config.LeaderElectionConfiguration) (*Elector, error) {
@@ -68,7 +67,9 @@ func New(target *cluster.Cluster, config config.LeaderElectionConfiguration) (*E
 		Resource:      coordinationv1.SchemeGroupVersion.WithResource("leases"),
 		Namespace:     config.ResourceNamespace,
 		FieldSelector: "metadata.name=" + config.ResourceName,
-	}, func(lease *coordinationv1.Lease) vacant { return ptr.Deref(lease.Spec.HolderIdentity, "") == "" })
+	}, func(lease *coordinationv1.Lease) leaseSummary {
+		return leaseSummary{released: ptr.Deref(lease.Spec.HolderIdentity, "") == ""}
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +91,8 @@ func (e *Elector) Run(ctx context.Context, lead func(term context.Context)) {
 	e.lock.release(context.WithoutCancel(ctx))
 }
 
-// campaign runs one of client-go's electors. That tries at once when it starts,
-// so returning is also how a standby hurries.
+// campaign runs one of client-go's electors. A standby returns when the Lease is
+// released, because a new elector tries at once where the old one would wait.
 func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) {
 	won := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
@@ -133,8 +134,8 @@ func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) {
 func (e *Elector) released(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	free, _, _ := e.lease.Get(ctx, cache.NewObjectName(e.config.ResourceNamespace, e.config.ResourceName))
-	return bool(free)
+	lease, _, _ := e.lease.Get(ctx, cache.NewObjectName(e.config.ResourceNamespace, e.config.ResourceName))
+	return lease.released
 }
 
 func (e *Elector) serveTerm(ctx, renewing context.Context, lead func(context.Context)) {
@@ -142,7 +143,7 @@ func (e *Elector) serveTerm(ctx, renewing context.Context, lead func(context.Con
 	logger.Info("Leading", "identity", e.lock.Identity())
 	term, endTerm := context.WithCancel(ctx)
 	// A write that began after the end might not get its reply before the release.
-	fenced := fence.With(term, func() error { return cmp.Or(e.lock.held(), term.Err()) })
+	fenced := cluster.WithFence(term, func() error { return cmp.Or(e.lock.checkLeader(), term.Err()) })
 	var work sync.WaitGroup
 	work.Go(func() { lead(fenced) })
 
@@ -158,7 +159,7 @@ func (e *Elector) serveTerm(ctx, renewing context.Context, lead func(context.Con
 // awaitLoss returns why the Lease can no longer be counted on, or nil when ctx ends.
 func (e *Elector) awaitLoss(ctx, renewing context.Context) error {
 	for {
-		if err := e.lock.held(); err != nil {
+		if err := e.lock.checkLeader(); err != nil {
 			return err
 		}
 		select {

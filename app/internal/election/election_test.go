@@ -89,7 +89,7 @@ func TestLeaderThatCannotRenewStopsAndStandsAgain(t *testing.T) {
 		pass(10 * time.Second)
 		expect.Equal(t, "working at the renew deadline", leader.working.Load(), 0)
 
-		expect.Error(t, leader.lateWrite(t), errNotHeld.Error())
+		expect.Error(t, leader.lateWrite(t), errNotLeader.Error())
 
 		pass(time.Minute)
 		expect.NoError(t, leader.Alive())

@@ -14,14 +14,14 @@ import (
 
 const releaseTimeout = 3 * time.Second
 
-var errNotHeld = errors.New("the Lease was not renewed in time, or has another holder")
+var errNotLeader = errors.New("the Lease was not renewed in time, or has another holder")
 
 // lock learns from the elector's requests for how long the Lease is surely ours.
 type lock struct {
 	resourcelock.Interface
 	validFor time.Duration
-	// heldUntil is nil while the Lease is another's.
-	heldUntil atomic.Pointer[time.Time]
+	// leaderUntil is nil while the Lease is another's.
+	leaderUntil atomic.Pointer[time.Time]
 	// claimed is set while a write of ours may stand in the Lease, even one whose reply was lost.
 	claimed atomic.Bool
 }
@@ -29,7 +29,7 @@ type lock struct {
 func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
 	if err == nil && record.HolderIdentity != l.Identity() {
-		l.heldUntil.Store(nil)
+		l.leaderUntil.Store(nil)
 		l.claimed.Store(false)
 	}
 	return record, raw, err
@@ -44,18 +44,18 @@ func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRec
 }
 
 func (l *lock) claim(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
-	// Count from the sending: no rival can have seen this write before that.
+	// Count from the sending: no other replica can have seen this write before that.
 	until := time.Now().Add(l.validFor)
 	l.claimed.Store(true)
 	err := write(ctx, record)
 	if err == nil {
-		l.heldUntil.Store(&until)
+		l.leaderUntil.Store(&until)
 	}
 	return err
 }
 
 func (l *lock) remaining() time.Duration {
-	until := l.heldUntil.Load()
+	until := l.leaderUntil.Load()
 	if until == nil {
 		return 0
 	}
@@ -63,16 +63,16 @@ func (l *lock) remaining() time.Duration {
 	return min(time.Until(*until), time.Until(until.Round(0)))
 }
 
-func (l *lock) held() error {
+func (l *lock) checkLeader() error {
 	if l.remaining() <= 0 {
-		return errNotHeld
+		return errNotLeader
 	}
 	return nil
 }
 
 // release frees the Lease if it is ours. The elector must have stopped.
 func (l *lock) release(ctx context.Context) {
-	l.heldUntil.Store(nil)
+	l.leaderUntil.Store(nil)
 	if !l.claimed.Load() {
 		return
 	}

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/internal/paging"
-	"github.com/credkeeper/credkeeper/internal/tracking"
 )
 
 // legacyReport is the JSON of `credkeeper legacy-tokens`.
@@ -143,6 +143,6 @@ func (r legacyReport) writeTable(t *table) {
 	}
 	if r.Tracking == trackingUnknown {
 		t.row()
-		t.row("The tracking date is unknown: that takes permission to get the ConfigMap kube-system/" + tracking.ConfigMapName + ".")
+		t.row("The tracking date is unknown: that takes permission to get the ConfigMap kube-system/" + legacytracking.ConfigMapName + ".")
 	}
 }

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
-	"github.com/credkeeper/credkeeper/internal/tracking"
 )
 
 func TestForecast(t *testing.T) {
@@ -75,7 +75,7 @@ func TestUnusedAndUntrackedReadDifferently(t *testing.T) {
 		expect.Error(t, errors.New(text.String()), parts...)
 	}
 	reads("tracking is off", `a\u001b[2J\u0009b (gone)`)
-	api.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: tracking.ConfigMapName}, Data: map[string]string{"since": "2025-01-01"}})
+	api.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: legacytracking.ConfigMapName}, Data: map[string]string{"since": "2025-01-01"}})
 	reads("not since 2025-01-01")
 	api.Fail("get", "configmaps", apierrors.NewForbidden(corev1.Resource("configmaps"), "", errors.New("no")))
 	reads("tracking date is unknown")

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
-	"github.com/credkeeper/credkeeper/internal/tracking"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -85,12 +85,12 @@ func newClients(target *cluster.Cluster, name string) (c clients, err error) {
 
 // trackingSince returns the day on which legacy token tracking began, or zero if it is off.
 func (c clients) trackingSince(ctx context.Context) (time.Time, error) {
-	configMap, err := c.core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, tracking.ConfigMapName, metav1.GetOptions{})
+	configMap, err := c.core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, legacytracking.ConfigMapName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return time.Time{}, nil
 	} else if err != nil {
 		return time.Time{}, err
 	}
-	since, _ := tracking.Since(configMap)
+	since, _ := legacytracking.Since(configMap)
 	return since, nil
 }

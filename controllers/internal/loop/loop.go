@@ -1,5 +1,3 @@
-// Package loop is the one worker loop: a controller is its watches and a sync
-// function, and everything else about running it is here.
 package loop
 
 import (
@@ -16,7 +14,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers"
-	"github.com/credkeeper/credkeeper/internal/quietlog"
 )
 
 const (
@@ -45,34 +42,41 @@ func (optional) Synced() <-chan struct{} {
 	return closed
 }
 
-// Config describes one loop over keys of type K.
-type Config[K comparable] struct {
-	Name      string
+// Result says when a key that was synced without an error is due again. The zero value waits for a change.
+type Result struct {
+	// Requeue puts the key back in the queue at once.
+	Requeue      bool
+	RequeueAfter time.Duration
+}
+
+// Config describes one loop over keys of type K, in a controller with the term state T.
+type Config[T any, K comparable] struct {
+	Name string
+	// Workers is the most syncs that run at once. A worker exists only while it has a key.
 	Workers   int
 	Informers []Informer
 	// Keys lists what to sync when a term begins and at each resync.
 	Keys func() []K
-	// Urgent, when set, picks those of Keys that go ahead of the rest.
-	Urgent func(K) bool
-	// Sync brings one key in order. It is called again after the time that it
-	// returns, if that is positive, and with backoff after an error.
-	Sync func(context.Context, K) (time.Duration, error)
-	// Reset, when set, drops what the controller learned in a term that has ended.
-	Reset func()
+	// HighPriority, when set, picks those of Keys that go ahead of the rest.
+	HighPriority func(K) bool
+	// LogKey, when set, is the name under which a sync's log lines carry its key.
+	LogKey string
+	// Sync brings one key in order. After an error it is retried with backoff.
+	Sync func(context.Context, *T, K) (Result, error)
 }
 
-// Loop implements controllers.Controller.
-type Loop[K comparable] struct {
-	config Config[K]
+// Loop is a queue and its workers.
+type Loop[T any, K comparable] struct {
+	config Config[T, K]
 	env    controllers.Env
 	queue  atomic.Pointer[queue[K]]
-	// busySince holds, for each worker, when its current sync began.
-	busySince           []atomic.Pointer[time.Time]
+	// started holds when each sync under way began.
+	started             SyncMap[K, time.Time]
 	successes, failures prometheus.Counter
 }
 
-// New returns a loop that does nothing until it is run.
-func New[K comparable](env controllers.Env, config Config[K]) (*Loop[K], error) {
+// New adds a loop to a controller that is not running yet.
+func New[T any, K comparable](c *Controller[T], config Config[T, K]) (*Loop[T, K], error) {
 	if config.Workers < 1 {
 		return nil, fmt.Errorf("%s needs at least one worker", config.Name)
 	}
@@ -81,30 +85,25 @@ func New[K comparable](env controllers.Env, config Config[K]) (*Loop[K], error) 
 		Help:        "Syncs, by controller and result.",
 		ConstLabels: prometheus.Labels{"controller": config.Name},
 	}, []string{"result"})
-	l := &Loop[K]{
-		config:    config,
-		env:       env,
-		busySince: make([]atomic.Pointer[time.Time], config.Workers),
-		successes: syncs.WithLabelValues("success"),
-		failures:  syncs.WithLabelValues("error"),
-	}
+	l := &Loop[T, K]{config: config, env: c.env, successes: syncs.WithLabelValues("success"), failures: syncs.WithLabelValues("error")}
 	// A closed queue drops keys until the first term, and has put its metrics at zero.
-	closed := newQueue[K](config.Name, env.Clock)
+	closed := newQueue[K](config.Name, c.env.Clock)
 	closed.ShutDown()
 	l.queue.Store(closed)
-	return l, env.Metrics.Register(syncs)
+	c.loops = append(c.loops, l)
+	return l, c.env.Metrics.Register(syncs)
 }
 
 // Add asks for a sync of key. Between terms it does nothing.
-func (l *Loop[K]) Add(key K) { l.queue.Load().Add(key) }
+func (l *Loop[T, K]) Add(key K) { l.queue.Load().Add(key) }
 
 // AddFirst is Add, ahead of all keys that were merely added.
-func (l *Loop[K]) AddFirst(key K) { l.queue.Load().addFirst(key) }
+func (l *Loop[T, K]) AddFirst(key K) { l.queue.Load().addFirst(key) }
 
 // AddAll asks for a sync of every key.
-func (l *Loop[K]) AddAll() {
+func (l *Loop[T, K]) AddAll() {
 	for _, key := range l.config.Keys() {
-		if l.config.Urgent != nil && l.config.Urgent(key) {
+		if l.config.HighPriority != nil && l.config.HighPriority(key) {
 			l.AddFirst(key)
 		} else {
 			l.Add(key)
@@ -112,9 +111,8 @@ func (l *Loop[K]) AddAll() {
 	}
 }
 
-// Run implements controllers.Controller.
-func (l *Loop[K]) Run(ctx context.Context) {
-	ctx = quietlog.Context(klog.NewContext(ctx, klog.FromContext(ctx).WithName(l.config.Name)))
+func (l *Loop[T, K]) run(ctx context.Context, term *T) {
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithName(l.config.Name))
 	for _, informer := range l.config.Informers {
 		select {
 		case <-informer.Synced():
@@ -122,27 +120,22 @@ func (l *Loop[K]) Run(ctx context.Context) {
 			return
 		}
 	}
-	if l.config.Reset != nil {
-		defer l.config.Reset()
-	}
 	q := newQueue[K](l.config.Name, l.env.Clock)
 	l.queue.Store(q)
 	l.AddAll()
 
 	syncCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	var workers sync.WaitGroup
-	for worker := range l.config.Workers {
-		workers.Go(func() { l.work(ctx, syncCtx, q, &l.busySince[worker]) })
-	}
+	var dispatcher sync.WaitGroup
+	dispatcher.Go(func() { l.dispatch(ctx, q, func(key K) (Result, error) { return l.sync(syncCtx, term, key) }) })
 	l.resyncUntilDone(ctx)
 
 	q.ShutDown()
 	defer time.AfterFunc(stopGrace, abort).Stop()
-	workers.Wait()
+	dispatcher.Wait()
 }
 
-func (l *Loop[K]) resyncUntilDone(ctx context.Context) {
+func (l *Loop[T, K]) resyncUntilDone(ctx context.Context) {
 	if l.env.ResyncPeriod <= 0 {
 		<-ctx.Done()
 		return
@@ -153,7 +146,7 @@ func (l *Loop[K]) resyncUntilDone(ctx context.Context) {
 }
 
 // pause reports whether the time passed before ctx ended.
-func (l *Loop[K]) pause(ctx context.Context, duration time.Duration) bool {
+func (l *Loop[T, K]) pause(ctx context.Context, duration time.Duration) bool {
 	timer := l.env.Clock.NewTimer(duration)
 	defer timer.Stop()
 	select {
@@ -164,64 +157,85 @@ func (l *Loop[K]) pause(ctx context.Context, duration time.Duration) bool {
 	}
 }
 
-func (l *Loop[K]) work(term, syncCtx context.Context, q *queue[K], busySince *atomic.Pointer[time.Time]) {
+// dispatch starts a worker for each key, and returns when the queue is shut down and they have finished.
+func (l *Loop[T, K]) dispatch(ctx context.Context, q *queue[K], syncKey func(K) (Result, error)) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	slots := make(chan struct{}, l.config.Workers)
 	for {
+		// A key leaves the queue only once a slot is free, so that a later one can still go first.
+		slots <- struct{}{}
 		key, shutDown := q.Get()
 		if shutDown {
 			return
 		}
-		// A queue that was shut down still hands out its backlog.
-		if term.Err() != nil {
-			q.Done(key)
-			continue
-		}
-		busySince.Store(new(l.env.Clock.Now()))
-		after, err := l.sync(syncCtx, key)
-		busySince.Store(nil)
-		if term.Err() == nil {
-			l.requeue(term, q, key, after, err)
-		}
-		q.Done(key)
-
-		// Backoff for one key is no relief to the server while others are waiting.
-		if apierrors.IsTooManyRequests(err) {
-			seconds, _ := apierrors.SuggestsClientDelay(err)
-			l.pause(term, min(time.Duration(max(seconds, 1))*time.Second, maxBackoff))
-		}
+		workers.Go(func() {
+			defer func() { <-slots }()
+			l.work(ctx, q, key, syncKey)
+		})
 	}
 }
 
-func (l *Loop[K]) sync(ctx context.Context, key K) (after time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+func (l *Loop[T, K]) work(ctx context.Context, q *queue[K], key K, syncKey func(K) (Result, error)) {
+	// A queue that was shut down still hands out its backlog.
+	if ctx.Err() != nil {
+		q.Done(key)
+		return
+	}
+	result, err := syncKey(key)
+	if ctx.Err() == nil {
+		l.requeue(ctx, q, key, result, err)
+	}
+	q.Done(key)
+
+	// After a 429 the worker keeps its slot for a while, or other keys would keep up the load.
+	if apierrors.IsTooManyRequests(err) {
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		l.pause(ctx, min(time.Duration(max(seconds, 1))*time.Second, maxBackoff))
+	}
+}
+
+func (l *Loop[T, K]) logger(ctx context.Context, key K) klog.Logger {
+	if l.config.LogKey == "" {
+		return klog.FromContext(ctx)
+	}
+	return klog.FromContext(ctx).WithValues(l.config.LogKey, key)
+}
+
+func (l *Loop[T, K]) sync(ctx context.Context, term *T, key K) (result Result, err error) {
+	l.started.Set(key, l.env.Clock.Now())
+	defer l.started.Delete(key)
+	ctx, cancel := context.WithTimeout(klog.NewContext(ctx, l.logger(ctx, key)), syncTimeout)
 	defer cancel()
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	return l.config.Sync(ctx, key)
+	return l.config.Sync(ctx, term, key)
 }
 
-func (l *Loop[K]) requeue(ctx context.Context, q *queue[K], key K, after time.Duration, err error) {
+func (l *Loop[T, K]) requeue(ctx context.Context, q *queue[K], key K, result Result, err error) {
 	switch {
 	case err == nil:
 		l.successes.Inc()
 		q.Forget(key)
-		if after > 0 {
-			q.AddAfter(key, after)
+		if result.Requeue {
+			q.Add(key)
+		} else if result.RequeueAfter > 0 {
+			q.AddAfter(key, result.RequeueAfter)
 		}
 		return
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
-		klog.FromContext(ctx).V(2).Info("Another writer came first, syncing again", "key", key, "err", err)
+		l.logger(ctx, key).V(2).Info("Another writer came first, syncing again", "err", err)
 	default:
 		l.failures.Inc()
-		klog.FromContext(ctx).Error(err, "Sync failed and will be retried", "key", key)
+		l.logger(ctx, key).Error(err, "Sync failed and will be retried")
 	}
 	q.AddRateLimited(key)
 }
 
-// Ready implements controllers.Controller.
-func (l *Loop[K]) Ready() error {
+func (l *Loop[T, K]) ready() error {
 	var errs []error
 	for _, informer := range l.config.Informers {
 		errs = append(errs, informer.Ready())
@@ -229,11 +243,10 @@ func (l *Loop[K]) Ready() error {
 	return errors.Join(errs...)
 }
 
-// Alive implements controllers.Controller.
-func (l *Loop[K]) Alive() error {
-	for worker := range l.busySince {
-		if since := l.busySince[worker].Load(); since != nil && l.env.Clock.Since(*since) > stuckAfter {
-			return fmt.Errorf("a worker has been stuck in one sync for %v", l.env.Clock.Since(*since).Round(time.Second))
+func (l *Loop[T, K]) alive() error {
+	for _, started := range l.started.All() {
+		if busy := l.env.Clock.Since(started); busy > stuckAfter {
+			return fmt.Errorf("a worker has been stuck in one sync for %v", busy.Round(time.Second))
 		}
 	}
 	return nil

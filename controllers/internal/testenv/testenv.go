@@ -30,13 +30,16 @@ func New(t *testing.T, options cluster.Options) *Env {
 	t.Helper()
 	api, registry := fakeapi.New(), prometheus.NewRegistry()
 	options.Metrics = registry
+	if options.DisableCache {
+		api.RefuseStreamedLists()
+	}
 	target, err := cluster.New(api.Config(), options)
 	expect.NoError(t, err)
 	expect.Running(t, target.Run)
 	return &Env{Env: controllers.Env{Cluster: target, Clock: clock.RealClock{}, Metrics: registry}, API: api, t: t, registry: registry}
 }
 
-// Run runs test under a fake clock, once with the cache and once without.
+// Run runs test under a fake clock, once with the cache and streamed lists, and once with neither.
 func Run(t *testing.T, test func(*testing.T, *Env)) {
 	t.Helper()
 	for name, options := range map[string]cluster.Options{"cached": {}, "live": {DisableCache: true}} {

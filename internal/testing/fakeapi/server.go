@@ -15,6 +15,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -22,12 +23,15 @@ import (
 
 // Request is one call to the server.
 type Request struct {
+	// Verb is "stream" for a streamed list, and "dry-run" for any write that asks for that.
 	Verb, Resource, Namespace, Name string
+	FieldSelector                   string
 	// Object is the body, if there is one.
 	Object runtime.Object
 }
 
-// Interceptor may answer a request with an object or an error. With neither, the store answers.
+// Interceptor may answer a request with an object or an error. With neither, the
+// store answers, and sees any change to the request's Object.
 type Interceptor func(Request) (runtime.Object, error)
 
 // Server is an http.RoundTripper.
@@ -37,6 +41,8 @@ type Server struct {
 	requests  []Request
 	intercept Interceptor
 	skew      time.Duration
+	// pagedOnly refuses streamed lists.
+	pagedOnly bool
 }
 
 // New returns an empty server.
@@ -71,6 +77,20 @@ func (s *Server) SetSkew(skew time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.skew = skew
+}
+
+// RefuseStreamedLists makes the server one that can only page.
+func (s *Server) RefuseStreamedLists() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pagedOnly = true
+}
+
+// CutStreamedLists ends each streamed list after its first object.
+func (s *Server) CutStreamedLists() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.store.cutLists = true
 }
 
 // Requests returns the calls so far for a resource, with any of the verbs.
@@ -109,10 +129,12 @@ func (s *Server) RoundTrip(httpRequest *http.Request) (*http.Response, error) {
 	}}
 	switch filter := filterOf(request, httpRequest); {
 	case reply != nil || err != nil:
-	case httpRequest.URL.Query().Has("sendInitialEvents"):
+	case request.Verb == "discover":
+		reply = &metav1.APIVersions{Versions: []string{"v1"}}
+	case request.Verb == "stream" && s.pagedOnly:
 		err = apierrors.NewBadRequest("lists are not streamed")
-	case request.Verb == "watch":
-		response.Body = s.store.watch(httpRequest.Context(), filter, httpRequest.URL.Query().Get("resourceVersion"))
+	case request.Verb == "watch" || request.Verb == "stream":
+		response.Body = s.store.watch(httpRequest.Context(), filter, httpRequest.URL.Query().Get("resourceVersion"), request.Verb == "stream")
 		return response, nil
 	default:
 		reply, err = s.store.serve(request, filter)
@@ -131,6 +153,9 @@ func (s *Server) RoundTrip(httpRequest *http.Request) (*http.Response, error) {
 
 func parse(r *http.Request) (Request, error) {
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
+	if r.URL.Path == "/api" {
+		return Request{Verb: "discover"}, nil
+	}
 	parts = parts[map[string]int{"api": 2, "apis": 3}[parts[0]]:]
 	var request Request
 	if len(parts) > 2 && parts[0] == "namespaces" {
@@ -142,11 +167,14 @@ func parse(r *http.Request) (Request, error) {
 	switch {
 	case r.URL.Query().Has("dryRun"):
 		request.Verb = "dry-run"
+	case r.URL.Query().Has("sendInitialEvents"):
+		request.Verb = "stream"
 	case r.URL.Query().Has("watch"):
 		request.Verb = "watch"
 	case request.Verb == "get" && request.Name == "":
 		request.Verb = "list"
 	}
+	request.FieldSelector = r.URL.Query().Get("fieldSelector")
 	if r.Body == nil {
 		return request, nil
 	}

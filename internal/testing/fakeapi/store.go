@@ -2,6 +2,8 @@ package fakeapi
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +34,9 @@ type store struct {
 	objects  map[key]Object
 	history  []change
 	watchers map[*watcher]bool
+	// compacted is the oldest version from which a watch can begin.
+	compacted int
+	cutLists  bool
 }
 
 func keyOf(object Object) key {
@@ -66,19 +71,55 @@ func Get[O Object](s *Server, like O) (stored O) {
 	return stored
 }
 
-// Warnings returns the reasons of the Events sent so far, repeats included.
-func (s *Server) Warnings() []string {
-	var reasons []string
+// Events returns those sent so far, with every retry and renewal.
+func (s *Server) Events() (events []*corev1.Event) {
 	for _, request := range s.Requests("events", "create") {
-		reasons = append(reasons, request.Object.(*corev1.Event).Reason)
+		events = append(events, request.Object.(*corev1.Event))
+	}
+	return events
+}
+
+// Warnings returns the reason of each problem that has been reported, without its retries and renewals.
+func (s *Server) Warnings() (reasons []string) {
+	type problem struct {
+		about   corev1.ObjectReference
+		message string
+	}
+	seen := map[problem]bool{}
+	for _, event := range s.Events() {
+		if p := (problem{event.InvolvedObject, event.Message}); !seen[p] {
+			seen[p] = true
+			reasons = append(reasons, event.Reason)
+		}
 	}
 	return reasons
 }
 
+// Backup returns a function that takes the objects and the revision back to what they are now.
+func (s *Server) Backup() (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	objects, history := maps.Clone(s.store.objects), slices.Clone(s.store.history)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.store.objects, s.store.history = objects, history
+	}
+}
+
+// Compact answers 410 to any later watch from an older version than the present one.
+func (s *Server) Compact() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.store.compacted = s.store.version()
+}
+
+func (s *store) version() int { return len(s.history) + 1 }
+
 func (s *store) put(object Object) Object {
 	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
 	object.GetObjectKind().SetGroupVersionKind(kinds[0])
-	object.SetResourceVersion(strconv.Itoa(len(s.history) + 2))
+	object.SetResourceVersion(strconv.Itoa(s.version() + 1))
 	if old, found := s.objects[keyOf(object)]; found {
 		object.SetUID(old.GetUID())
 		object.SetCreationTimestamp(old.GetCreationTimestamp())
@@ -133,7 +174,7 @@ func (s *store) serve(request Request, filter filter) (runtime.Object, error) {
 }
 
 func (s *store) list(filter filter) runtime.Object {
-	list := &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(len(s.history) + 1)}}
+	list := &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(s.version())}}
 	list.SetGroupVersionKind(filter.listKind())
 	for k, object := range s.objects {
 		if filter.matches(k.resource, object) {

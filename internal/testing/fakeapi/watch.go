@@ -7,8 +7,11 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -70,9 +73,24 @@ func (f filter) listKind() schema.GroupVersionKind {
 	return metav1.SchemeGroupVersion.WithKind("PartialObjectMetadataList")
 }
 
+// endOfWatch is the type of the zero event, which a closed channel yields.
+const endOfWatch = ""
+
 type watcher struct {
 	filter filter
 	events chan metav1.WatchEvent
+	// after is the version up to which the client needs no event.
+	after         int
+	silent, ended atomic.Bool
+}
+
+// SilenceWatches leaves every watch open, and sends nothing more on it.
+func (s *Server) SilenceWatches() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for w := range s.store.watchers {
+		w.silent.Store(true)
+	}
 }
 
 // BreakWatches ends every watch, as a restart of the server would.
@@ -85,31 +103,81 @@ func (s *Server) BreakWatches() {
 	clear(s.store.watchers)
 }
 
-func (s *store) watch(ctx context.Context, filter filter, afterVersion string) io.ReadCloser {
-	w := &watcher{filter: filter, events: make(chan metav1.WatchEvent, 1<<13)}
-	s.watchers[w] = true
-	version, _ := strconv.Atoi(afterVersion)
-	for i := max(version-1, 0); i < len(s.history); i++ {
-		w.send(s.history, i)
-	}
-	body, writer := io.Pipe()
-	go func() {
-		defer func() { _ = writer.Close() }()
-		for encoder := json.NewEncoder(writer); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case event, open := <-w.events:
-				if !open || encoder.Encode(event) != nil {
-					return
+func (s *store) watch(ctx context.Context, filter filter, afterVersion string, withList bool) io.ReadCloser {
+	w := &watcher{filter: filter, events: make(chan metav1.WatchEvent, 1<<11)}
+	w.after, _ = strconv.Atoi(afterVersion)
+	switch {
+	case withList:
+		w.after = s.version()
+		for k, object := range s.objects {
+			if filter.matches(k.resource, object) {
+				w.emit(watch.Added, filter.present(object))
+				if s.cutLists {
+					w.emit(endOfWatch, nil)
 				}
 			}
 		}
-	}()
+		end := w.bookmark(w.after)
+		end.SetAnnotations(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+		w.emit(watch.Bookmark, end)
+	case w.after < s.compacted:
+		expired := apierrors.NewResourceExpired("too old").Status()
+		expired.APIVersion, expired.Kind = "v1", "Status"
+		w.emit(watch.Error, &expired)
+	default:
+		for i := range s.history {
+			w.send(s.history, i)
+		}
+	}
+	s.watchers[w] = true
+	body, writer := io.Pipe()
+	go w.serve(ctx, writer)
 	return body
 }
 
+// serve sends a bookmark every minute, as the API server does.
+func (w *watcher) serve(ctx context.Context, body io.WriteCloser) {
+	defer func() { _ = body.Close() }()
+	defer w.ended.Store(true)
+	encoder, bookmarks, version := json.NewEncoder(body), time.Tick(time.Minute), w.after
+	for {
+		var event metav1.WatchEvent
+		select {
+		case <-ctx.Done():
+			return
+		case <-bookmarks:
+			event = metav1.WatchEvent{Type: string(watch.Bookmark), Object: runtime.RawExtension{Object: w.bookmark(version)}}
+		case event = <-w.events:
+			if event.Type == endOfWatch {
+				return
+			}
+			if object, ok := event.Object.Object.(Object); ok {
+				version, _ = strconv.Atoi(object.GetResourceVersion())
+			}
+		}
+		if !w.silent.Load() && encoder.Encode(event) != nil {
+			return
+		}
+	}
+}
+
+func (w *watcher) bookmark(version int) Object {
+	kind := w.filter.listKind()
+	kind.Kind = strings.TrimSuffix(kind.Kind, "List")
+	var object Object = &metav1.PartialObjectMetadata{}
+	object.GetObjectKind().SetGroupVersionKind(kind)
+	object.SetResourceVersion(strconv.Itoa(version))
+	return object
+}
+
+func (w *watcher) emit(kind watch.EventType, object runtime.Object) {
+	w.events <- metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Object: object}}
+}
+
 func (w *watcher) send(history []change, index int) {
+	if index+2 <= w.after || w.ended.Load() {
+		return
+	}
 	c := history[index]
 	kind, object := watch.Modified, c.after
 	switch was, is := w.filter.matches(c.resource, c.before), w.filter.matches(c.resource, c.after); {
@@ -122,5 +190,17 @@ func (w *watcher) send(history []change, index int) {
 	}
 	object = w.filter.present(object)
 	object.SetResourceVersion(strconv.Itoa(index + 2))
-	w.events <- metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Object: object}}
+	w.emit(kind, object)
+}
+
+// OpenWatches counts those that no side has ended.
+func (s *Server) OpenWatches() (open int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for w := range s.store.watchers {
+		if !w.ended.Load() {
+			open++
+		}
+	}
+	return open
 }

@@ -1,0 +1,182 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/app/internal/election"
+	"github.com/credkeeper/credkeeper/app/internal/server"
+	"github.com/credkeeper/credkeeper/app/internal/target"
+	"github.com/credkeeper/credkeeper/controllers"
+	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/quietlog"
+	"github.com/credkeeper/credkeeper/options"
+)
+
+// process is what a daemon has once: its files, its ports, its health and its Lease.
+type process struct {
+	// options is a copy, in which loaded inputs take the place of their paths.
+	options options.Options
+	// metrics holds the series that belong to no target.
+	metrics *prometheus.Registry
+	// tasks run for as long as the process, whether or not it leads.
+	tasks []func(context.Context)
+	// home's controllers run on every replica, and target's on the leader.
+	home, target *target.Target
+	// elector is nil when this process works without a Lease.
+	elector *election.Elector
+	health  server.Health
+}
+
+// run builds all parts before it starts any, so that a bad input writes nothing.
+func run(ctx context.Context, o *options.Options, choices []choice, flags *pflag.FlagSet) error {
+	if o.Generic.DryRun {
+		ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("dryRun", true))
+	}
+	ctx = quietlog.Context(ctx)
+	klog.FromContext(ctx).Info("Starting credkeeper", "version", currentVersion())
+
+	p := &process{options: *o, metrics: prometheus.NewRegistry()}
+	if err := p.buildTargets(ctx, choices); err != nil {
+		return err
+	}
+	if err := p.buildElector(); err != nil {
+		return err
+	}
+	servers, err := p.listen(ctx, flags)
+	if err != nil {
+		return err
+	}
+	p.serve(ctx, servers)
+	klog.FromContext(ctx).Info("Stopped")
+	return nil
+}
+
+func (p *process) addTask(task func(context.Context)) { p.tasks = append(p.tasks, task) }
+
+// serve stops in order: the controllers, the Lease, the ports, and last the caches.
+func (p *process) serve(ctx context.Context, servers []*server.Server) {
+	tasksCtx, stopTasks := context.WithCancel(context.WithoutCancel(ctx))
+	portsCtx, closePorts := context.WithCancel(tasksCtx)
+	var tasks, ports sync.WaitGroup
+	for _, task := range append(p.tasks, p.home.Run, p.home.Lead, p.target.Run) {
+		tasks.Go(func() { task(tasksCtx) })
+	}
+	for _, s := range servers {
+		ports.Go(func() { s.Run(portsCtx) })
+	}
+	if p.elector != nil {
+		p.elector.Run(ctx, p.target.Lead)
+	} else {
+		p.target.Lead(ctx)
+	}
+	// Requests that are being drained still need the home cluster and its controllers.
+	closePorts()
+	ports.Wait()
+	stopTasks()
+	tasks.Wait()
+}
+
+func (p *process) buildTargets(ctx context.Context, choices []choice) error {
+	o, logger := &p.options, klog.FromContext(ctx)
+	homeSource, targetSource, err := kubeconfig.Choice(o.Kubeconfig).Resolve()
+	if err != nil {
+		return err
+	}
+	homeConfig, err := kubeconfig.NewReloader(homeSource)
+	if err != nil {
+		return err
+	}
+	targetConfig, err := kubeconfig.NewReloader(targetSource)
+	if err != nil {
+		return err
+	}
+	atHome, atTarget, loadErr := p.load(choices)
+
+	settings := cluster.Options{Name: "home", Version: currentVersion(), QPS: o.Target.QPS, Burst: o.Target.Burst, DryRun: o.Generic.DryRun}
+	if reflect.DeepEqual(homeSource, targetSource) {
+		settings.Namespace = o.Target.Namespace // Home's Events stay inside it too.
+	}
+	var homeErr, targetErr error
+	p.home, homeErr = p.buildTarget(homeConfig, settings, atHome)
+	settings.Name, settings.Namespace, settings.DisableCache = "target", o.Target.Namespace, o.Target.DisableCache
+	p.target, targetErr = p.buildTarget(targetConfig, settings, atTarget)
+	if err := errors.Join(loadErr, targetErr, homeErr); err != nil {
+		return err
+	}
+
+	logger.Info("Target cluster", "server", p.target.Cluster().Server(), "source", targetSource.String(), "namespace", cmp.Or(o.Target.Namespace, "all"))
+	logger.Info("Home cluster", "server", p.home.Cluster().Server(), "source", homeSource.String())
+	for _, c := range choices {
+		if c.off != "" {
+			logger.Info("Controller is off", "controller", c.name, "reason", c.off)
+		} else {
+			logger.Info("Controller is on", "controller", c.name)
+		}
+	}
+	for _, check := range slices.Concat(p.target.Status(), p.home.Status()) {
+		p.health.Add(check.Name, check.Alive, check.Ready)
+	}
+	return nil
+}
+
+// load reads the inputs of the controllers that are on, and sorts those by where they act.
+func (p *process) load(choices []choice) (atHome, atTarget []target.Spec, err error) {
+	var errs []error
+	for _, c := range choices {
+		if c.off != "" {
+			continue
+		}
+		if c.load != nil {
+			if err := c.load(p); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", c.name, err))
+				continue
+			}
+		}
+		spec := target.Spec{Name: c.name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) {
+			return c.build(env, &p.options)
+		}}
+		if c.atHome {
+			atHome = append(atHome, spec)
+		} else {
+			atTarget = append(atTarget, spec)
+		}
+	}
+	return atHome, atTarget, errors.Join(errs...)
+}
+
+// buildTarget returns a target whose credentials follow its kubeconfig.
+func (p *process) buildTarget(config *kubeconfig.Reloader, settings cluster.Options, specs []target.Spec) (*target.Target, error) {
+	t, err := target.New(target.Config{
+		Connection: config.Config(), Origin: config.String(),
+		Cluster: settings, ResyncPeriod: p.options.Target.ResyncPeriod, Controllers: specs,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return t, config.Start(settings.Name, t.Cluster(), p.metrics)
+}
+
+func (p *process) buildElector() (err error) {
+	config, where := p.options.LeaderElection.LeaderElectionConfiguration, p.target.Cluster()
+	if !config.LeaderElect || p.options.Generic.DryRun || len(p.target.Status()) == 0 {
+		return nil
+	}
+	config.ResourceNamespace = cmp.Or(config.ResourceNamespace, where.Namespace(), metav1.NamespaceSystem)
+	if p.elector, err = election.New(where, config); err != nil {
+		return err
+	}
+	p.health.Add("leaderElection", p.elector.Alive, p.elector.Ready)
+	return nil
+}

@@ -1,0 +1,45 @@
+package cluster
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+)
+
+// entry is what an informer's store holds in place of an object.
+type entry[S any] struct {
+	name    cache.ObjectName
+	version string
+	summary S
+}
+
+func (e *entry[S]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (e *entry[S]) DeepCopyObject() runtime.Object   { return new(*e) }
+
+// GetObjectMeta is how client-go finds an entry's key and resourceVersion.
+func (e *entry[S]) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: e.name.Namespace, Name: e.name.Name, ResourceVersion: e.version}
+}
+
+// shrink is the transform. It takes an object whose kind has been checked, or its own result.
+func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
+	if shrunk, ok := object.(*entry[S]); ok {
+		return shrunk
+	}
+	metadata := object.(metav1.Object)
+	e := &entry[S]{name: cache.MetaObjectToName(metadata), version: metadata.GetResourceVersion()}
+	if !i.live {
+		e.summary = i.summarize(object)
+	}
+	return e
+}
+
+func checkKind[O Object](object runtime.Object) error {
+	if wanted, ok := object.(O); !ok {
+		return fmt.Errorf("got a %T where the summary function takes a %T: correct the scope's resource", object, wanted)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+// Package connection is the transport to one API server, with credentials that can be replaced.
+package connection
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// Connection is an http.RoundTripper that sends each request with the newest credentials.
+type Connection struct {
+	server *url.URL
+	// userAgent names the client that sends one of the connection's own probes.
+	userAgent func(client string) string
+	current   atomic.Pointer[transport]
+
+	sockets *connrotation.ConnectionTracker
+	// open ends with Close, to abort dials that are under way.
+	open     context.Context
+	markShut context.CancelFunc
+}
+
+// transport has one set of credentials.
+type transport struct {
+	http.RoundTripper
+	config *rest.Config
+}
+
+// New returns a Connection. It sends no request.
+func New(config *rest.Config, userAgent func(client string) string) (*Connection, error) {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Connection{server: server, userAgent: userAgent, sockets: connrotation.NewConnectionTracker()}
+	c.open, c.markShut = context.WithCancel(context.Background())
+	first, err := c.newTransport(config)
+	c.current.Store(first)
+	return c, err
+}
+
+func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
+	config = rest.CopyConfig(config)
+	if config.Transport == nil {
+		config.Dial = c.tracked(config.Dial)
+	}
+	roundTripper, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return &transport{RoundTripper: roundTripper, config: config}, nil
+}
+
+// tracked returns a dial function whose sockets Close can reach.
+func (c *Connection) tracked(dial connrotation.DialFunc) connrotation.DialFunc {
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	}
+	dialer := connrotation.NewDialerWithTracker(dial, c.sockets)
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		// net/http lets a dial go on after its request was cancelled.
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(c.open, cancel)()
+		socket, err := dialer.DialContext(ctx, network, address)
+		if err == nil && c.open.Err() != nil {
+			_ = socket.Close()
+			return nil, net.ErrClosed
+		}
+		return socket, err
+	}
+}
+
+// Server is the API server's address. Callers must not change it.
+func (c *Connection) Server() *url.URL { return c.server }
+
+// RoundTrip implements http.RoundTripper.
+func (c *Connection) RoundTrip(request *http.Request) (*http.Response, error) {
+	return c.current.Load().RoundTrip(request)
+}
+
+// Update switches to config's credentials and CA, if the server accepts them.
+// Requests under way, watches included, finish with the old ones.
+func (c *Connection) Update(ctx context.Context, config *rest.Config) error {
+	next, err := c.newTransport(config)
+	if err != nil {
+		return err
+	}
+	if err := c.checkCredentials(ctx, next); err != nil {
+		utilnet.CloseIdleConnectionsFor(next.RoundTripper)
+		return err
+	}
+	utilnet.CloseIdleConnectionsFor(c.current.Swap(next).RoundTripper)
+	return nil
+}
+
+// Close closes every socket, and lets no new one open.
+func (c *Connection) Close() {
+	c.markShut()
+	c.sockets.CloseAll()
+}

@@ -1,0 +1,86 @@
+package listwatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+)
+
+// failureGrace is how long an informer may be without a watch before that counts as failing.
+const failureGrace = 5 * time.Second
+
+var errNoAnswer = errors.New("the API server does not answer")
+
+// health is judged when it is asked for, so no timer can fire after a recovery.
+type health struct {
+	mu sync.Mutex
+	// downSince is zero while a watch works.
+	downSince time.Time
+	// cause is the last failure since then.
+	cause  error
+	logged bool
+}
+
+// Cause returns the last failure since a watch last worked, or nil.
+func (lw *ListWatch) Cause() error {
+	lw.health.mu.Lock()
+	defer lw.health.mu.Unlock()
+	return lw.health.cause
+}
+
+// Failing says why there has been no working watch for some time, or returns nil.
+func (lw *ListWatch) Failing() error {
+	h := &lw.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.downSince.IsZero() || time.Since(h.downSince) < failureGrace {
+		return nil
+	}
+	return cmp.Or(h.cause, errNoAnswer)
+}
+
+// interrupted notes that there is no working watch. cause is nil if the last one merely ended.
+func (h *health) interrupted(cause error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.downSince.IsZero() {
+		h.downSince = time.Now()
+	}
+	h.cause = cmp.Or(cause, h.cause)
+}
+
+// failed is interrupted, and logs the first failure of a run.
+func (h *health) failed(ctx context.Context, cause error) {
+	if ctx.Err() != nil {
+		return
+	}
+	h.interrupted(cause)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.logged {
+		h.logged = true
+		klog.FromContext(ctx).Error(cause, "Cannot watch, and will keep trying")
+	}
+}
+
+// progressed restarts the grace period after a list, unless something has failed.
+func (h *health) progressed() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.cause == nil {
+		h.downSince = time.Now()
+	}
+}
+
+func (h *health) working(ctx context.Context) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.logged {
+		klog.FromContext(ctx).Info("Watching again")
+	}
+	h.downSince, h.cause, h.logged = time.Time{}, nil, false
+}

@@ -1,0 +1,118 @@
+// Package listwatch feeds client-go's informers. It pages lists, resumes
+// watches, and retries both by itself, because a reflector backs off for up to a
+// minute and tells no one that it is failing.
+package listwatch
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/credkeeper/credkeeper/internal/paging"
+)
+
+const (
+	pageTimeout = time.Minute
+	// maxRetryAfter bounds the pause that a server can ask for.
+	maxRetryAfter = 30 * time.Second
+)
+
+// Config says what to list and watch.
+type Config struct {
+	// Objects reads what the informer gets. Metadata reads the same resource, for the server's revision.
+	Objects, Metadata            Reader
+	Namespace                    string
+	FieldSelector, LabelSelector string
+	// Check refuses an object of the wrong kind.
+	Check func(runtime.Object) error
+	// Shrink is the informer's transform. Lists apply it page by page, to hold no more than one.
+	Shrink func(runtime.Object) runtime.Object
+}
+
+// ListWatch lists and watches one scope for one informer.
+type ListWatch struct {
+	config Config
+	health health
+	// seenNamespace is that of some object in scope.
+	seenNamespace atomic.Pointer[string]
+}
+
+// New returns a ListWatch. It sends no request.
+func New(config Config) *ListWatch { return &ListWatch{config: config} }
+
+// ListerWatcher is what an informer takes.
+func (lw *ListWatch) ListerWatcher() cache.ListerWatcher {
+	return &cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch}
+}
+
+// list returns an error only once ctx has ended.
+func (lw *ListWatch) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	for backoff := newBackoff(); ctx.Err() == nil; {
+		list, err := lw.listOnce(ctx, options)
+		if err == nil {
+			return list, nil
+		}
+		lw.health.failed(ctx, err)
+		pause(ctx, backoff, err)
+	}
+	return nil, ctx.Err()
+}
+
+func (lw *ListWatch) listOnce(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	page := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		defer cancel()
+		return lw.config.Objects.list(ctx, lw.config.Namespace, options)
+	}
+	list := &metainternalversion.List{}
+	var err, wrongKind error
+	list.ResourceVersion, err = paging.Each(ctx, page, lw.filtered(options), func(object runtime.Object) {
+		if err := lw.accept(object); err != nil {
+			wrongKind = err
+			return
+		}
+		list.Items = append(list.Items, lw.config.Shrink(object))
+	})
+	if err = errors.Join(err, wrongKind); err == nil {
+		lw.health.progressed()
+	}
+	return list, err
+}
+
+func (lw *ListWatch) filtered(options metav1.ListOptions) metav1.ListOptions {
+	options.FieldSelector, options.LabelSelector = lw.config.FieldSelector, lw.config.LabelSelector
+	return options
+}
+
+// accept checks an object's kind, and notes its namespace.
+func (lw *ListWatch) accept(object runtime.Object) error {
+	if err := lw.config.Check(object); err != nil {
+		return err
+	}
+	if named, ok := object.(metav1.Object); ok && named.GetName() != "" && lw.seenNamespace.Load() == nil {
+		lw.seenNamespace.Store(new(named.GetNamespace()))
+	}
+	return nil
+}
+
+// newBackoff waits 3 s at most, so that an informer recovers soon after an outage.
+func newBackoff() *wait.Backoff {
+	return &wait.Backoff{Duration: 125 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 5, Cap: 2 * time.Second}
+}
+
+// pause waits for the next try after err, and for longer if the server asked for that.
+func pause(ctx context.Context, backoff *wait.Backoff, err error) {
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	select {
+	case <-ctx.Done():
+	case <-time.After(max(backoff.Step(), min(time.Duration(seconds)*time.Second, maxRetryAfter))):
+	}
+}

@@ -1,0 +1,106 @@
+package listwatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// answerTimeout is how long a server may take to begin a watch, or to tell its revision.
+const answerTimeout = 10 * time.Second
+
+var (
+	// errNotStreamed makes a reflector fall back to a paged list.
+	errNotStreamed = apierrors.NewBadRequest("the list could not be streamed")
+	errRewound     = apierrors.NewResourceExpired("the server's revision has gone back, as it does when etcd is restored")
+)
+
+// open begins one watch request.
+func (lw *ListWatch) open(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	timeout := time.AfterFunc(answerTimeout, cancel)
+	watcher, err := lw.config.Objects.watch(ctx, lw.config.Namespace, lw.filtered(options))
+	if !timeout.Stop() && err != nil {
+		err = errNoAnswer
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return cancelOnStop{watcher, cancel}, nil
+}
+
+type cancelOnStop struct {
+	watch.Interface
+	cancel context.CancelFunc
+}
+
+func (c cancelOnStop) Stop() {
+	c.Interface.Stop()
+	c.cancel()
+}
+
+// openList begins a streamed list. It waits out a server that is away or busy,
+// and leaves any other failure to a paged list.
+func (lw *ListWatch) openList(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	// The last known version may lie ahead of a restored etcd, so ask for the newest.
+	options.ResourceVersion = ""
+	for backoff := newBackoff(); ctx.Err() == nil; {
+		watcher, err := lw.open(ctx, options)
+		if err == nil {
+			return watcher, nil
+		}
+		if answered := errors.As(err, new(apierrors.APIStatus)); answered && !apierrors.IsTooManyRequests(err) {
+			break
+		}
+		lw.health.failed(ctx, err)
+		pause(ctx, backoff, err)
+	}
+	return nil, errNotStreamed
+}
+
+// checkRevision fails if the server is behind version. It would accept a watch
+// from there, and stay silent about every change until it had caught up.
+func (lw *ListWatch) checkRevision(ctx context.Context, version string) error {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	namespace, name := lw.singleKey()
+	list, err := lw.config.Metadata.list(ctx, namespace, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String(),
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errNoAnswer
+	} else if err != nil {
+		return err
+	}
+	position, err := meta.ListAccessor(list)
+	if err != nil {
+		return err
+	}
+	if order, err := resourceversion.CompareResourceVersion(position.GetResourceVersion(), version); err == nil && order < 0 {
+		return errRewound
+	}
+	return nil
+}
+
+// singleKey names an object that we may list, and that need not exist. A list
+// of one name in one namespace reads a single key from etcd.
+func (lw *ListWatch) singleKey() (namespace, name string) {
+	namespace = lw.config.Namespace
+	if seen := lw.seenNamespace.Load(); seen != nil {
+		namespace = *seen
+	}
+	// RBAC may allow only the name that the scope selects.
+	if selector, err := fields.ParseSelector(lw.config.FieldSelector); err == nil {
+		name, _ = selector.RequiresExactMatch(metav1.ObjectNameField)
+	}
+	return namespace, cmp.Or(name, "credkeeper-revision-probe")
+}

@@ -1,0 +1,70 @@
+// Package loop runs controllers. A controller is its watches, its state for one
+// term of leadership, and a sync function for each of its worker loops.
+package loop
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/credkeeper/credkeeper/controllers"
+	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/quietlog"
+)
+
+// Controller implements controllers.Controller. T is its state for one term,
+// which is built when the term begins and dropped when it ends.
+type Controller[T any] struct {
+	env     controllers.Env
+	newTerm func(*events.Reporter) *T
+	term    atomic.Pointer[T]
+	events  events.Recorder
+	loops   []runner[T]
+}
+
+// runner is a Loop of whichever key type.
+type runner[T any] interface {
+	run(context.Context, *T)
+	ready() error
+	alive() error
+}
+
+// NewController returns a Controller with no loop yet. newTerm gets the term's own Reporter.
+func NewController[T any](env controllers.Env, newTerm func(*events.Reporter) *T) *Controller[T] {
+	return &Controller[T]{env: env, newTerm: newTerm, events: events.NewRecorder(env.Cluster)}
+}
+
+// Term returns the current term's state, or nil between terms.
+func (c *Controller[T]) Term() *T { return c.term.Load() }
+
+// Run implements controllers.Controller.
+func (c *Controller[T]) Run(ctx context.Context) {
+	ctx = quietlog.Context(ctx)
+	reporter := c.events.NewReporter()
+	term := c.newTerm(reporter)
+	c.term.Store(term)
+	defer c.term.Store(nil)
+
+	var running sync.WaitGroup
+	for _, l := range c.loops {
+		running.Go(func() { l.run(ctx, term) })
+	}
+	reporter.Run(ctx)
+	running.Wait()
+}
+
+// Ready implements controllers.Controller.
+func (c *Controller[T]) Ready() error { return c.firstError(runner[T].ready) }
+
+// Alive implements controllers.Controller.
+func (c *Controller[T]) Alive() error { return c.firstError(runner[T].alive) }
+
+// firstError stops at one, because loops that share an informer would repeat it.
+func (c *Controller[T]) firstError(check func(runner[T]) error) error {
+	for _, l := range c.loops {
+		if err := check(l); err != nil {
+			return err
+		}
+	}
+	return nil
+}

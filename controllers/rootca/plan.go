@@ -1,0 +1,57 @@
+package rootca
+
+import (
+	"context"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+)
+
+// writePolicy is how far the workers may go in a namespace.
+type writePolicy int
+
+const (
+	// createOnly creates what is missing, and overwrites nothing.
+	createOnly writePolicy = iota
+	// fillGaps also overwrites what holds no certificate.
+	fillGaps
+	// overwriteAll repairs every difference.
+	overwriteAll
+)
+
+// plan is what the workers are to do. Under the zero plan they write nothing.
+type plan struct {
+	// bundle is what they write. It is goal, unless that is held back.
+	bundle, goal *bundle.Bundle
+	policy       writePolicy
+	// canary is the namespace whose bundle only the rollout may overwrite.
+	canary string
+}
+
+// planner decides what the workers are to do.
+type planner interface {
+	plan(context.Context) (plan, error)
+}
+
+// needsWrite decides for an active namespace. current is nil if its ConfigMap is missing.
+func (p plan) needsWrite(namespace string, current *configMapSummary) bool {
+	switch {
+	case p.bundle == nil:
+		return false
+	case current == nil:
+		return true
+	case p.policy == overwriteAll && current.hasBundle(p.bundle):
+		return !current.tidy
+	case p.policy == overwriteAll:
+		return namespace != p.canary
+	}
+	return p.policy == fillGaps && !current.hasCertificate
+}
+
+// extends reports whether p may ask for a write, or count a namespace, where previous did not.
+func (p plan) extends(previous plan) bool {
+	return !sameBundle(p.bundle, previous.bundle) || p.goal != previous.goal || p.policy > previous.policy
+}
+
+func sameBundle(a, b *bundle.Bundle) bool {
+	return a == b || (a != nil && b != nil && a.Digest == b.Digest)
+}

@@ -1,0 +1,155 @@
+package rootca
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/events"
+)
+
+// record is all that the publisher remembers of one active namespace in a term.
+type record struct {
+	backoff conflictBackoff
+	// refusedAt is when a write was last refused or mutated, or zero if the namespace is not blocked.
+	refusedAt time.Time
+	mutated   bool
+	// immutable is set for a ConfigMap that cannot be changed or replaced.
+	immutable bool
+	// inConflict is set while another writer is being reported.
+	inConflict bool
+	atGoal     bool
+}
+
+func (r record) isBlocked() bool { return !r.refusedAt.IsZero() }
+
+func (r record) canBeCanary() bool { return !r.immutable && (!r.isBlocked() || r.mutated) }
+
+// state is the record's value for the label of the gauge.
+func (r record) state() namespaceState {
+	switch {
+	case r.isBlocked():
+		return blocked
+	case r.atGoal:
+		return upToDate
+	}
+	return behind
+}
+
+// records keeps the record of each namespace, and the Events that follow from it.
+type records struct {
+	byNamespace loop.SyncMap[string, record]
+	problems    *events.Reporter
+
+	mu sync.Mutex
+	// forbidden holds the namespaces whose last sync RBAC refused. The rollout counts as "".
+	forbidden sets.Set[string]
+}
+
+func newRecords(problems *events.Reporter) *records {
+	return &records{problems: problems, forbidden: sets.New[string]()}
+}
+
+func (rs *records) get(namespace string) record { return rs.byNamespace.Get(namespace) }
+
+func (rs *records) update(namespace string, change func(*record)) {
+	rs.byNamespace.Update(namespace, change)
+}
+
+func (rs *records) forget(namespace string) {
+	rs.unblock(namespace)
+	rs.endConflict(namespace)
+	rs.byNamespace.Delete(namespace)
+}
+
+// noteWrite blocks or unblocks a namespace by the outcome of a write.
+func (rs *records) noteWrite(ctx context.Context, namespace string, current *configMapSummary, err error, now time.Time) {
+	switch by := loop.RefusedBy(err); {
+	case err == nil:
+		rs.unblock(namespace)
+	case by == loop.Admission || by == loop.Mutation:
+		rs.update(namespace, func(r *record) { r.refusedAt, r.mutated = now, by == loop.Mutation })
+		rs.problems.Report(ctx, namespace, events.Problem{
+			About: referenceTo(namespace, current), Reason: "RootCABlocked", Message: "Cannot publish the root CA in this namespace", Cause: err,
+		})
+	}
+}
+
+func (rs *records) unblock(namespace string) {
+	rs.update(namespace, func(r *record) { r.refusedAt, r.mutated = time.Time{}, false })
+	rs.problems.Resolve(namespace)
+}
+
+// longestRefused returns the namespace that has gone longest without a retry, or "".
+func (rs *records) longestRefused() (namespace string, since time.Time) {
+	for name, r := range rs.byNamespace.All() {
+		if r.isBlocked() && !r.immutable && (namespace == "" || r.refusedAt.Before(since)) {
+			namespace, since = name, r.refusedAt
+		}
+	}
+	return namespace, since
+}
+
+func (rs *records) reportConflict(ctx context.Context, namespace string, current *configMapSummary) {
+	// A blocked namespace has been reported with the exact cause.
+	if r := rs.get(namespace); r.inConflict || r.isBlocked() {
+		return
+	}
+	rs.update(namespace, func(r *record) { r.inConflict = true })
+	rs.problems.Report(ctx, "conflict/"+namespace, events.Problem{
+		About: referenceTo(namespace, current), Reason: "RootCAContested", Message: fmt.Sprintf(
+			"The field manager %q keeps changing this ConfigMap, so repairs in this namespace are slowed down. Stop it from writing here.",
+			current.writer.Value()),
+	})
+}
+
+func (rs *records) endConflict(namespace string) {
+	if rs.get(namespace).inConflict {
+		rs.update(namespace, func(r *record) { r.inConflict = false })
+		rs.problems.Resolve("conflict/" + namespace)
+	}
+}
+
+// resetBackoffs lets every namespace be repaired at once, after a writer of them all has gone.
+func (rs *records) resetBackoffs() {
+	var paced []string
+	for namespace, r := range rs.byNamespace.All() {
+		if r.backoff.overwrites > 0 {
+			paced = append(paced, namespace)
+		}
+	}
+	for _, namespace := range paced {
+		rs.update(namespace, func(r *record) { r.backoff = conflictBackoff{} })
+	}
+}
+
+// notePermission reports a missing permission once for all namespaces, until none of them lacks it.
+func (rs *records) notePermission(ctx context.Context, namespace string, err error) {
+	const key = "publisher/forbidden"
+	forbidden := loop.RefusedBy(err) == loop.Authorizer
+	rs.mu.Lock()
+	if forbidden {
+		rs.forbidden.Insert(namespace)
+	} else if err == nil && rs.forbidden.Delete(namespace).Len() == 0 {
+		rs.problems.Resolve(key)
+	}
+	rs.mu.Unlock()
+	if forbidden {
+		rs.problems.Report(ctx, key, events.Problem{Reason: "RootCAForbidden", Message: "Cannot publish the root CA until RBAC allows it", Cause: err})
+	}
+}
+
+// referenceTo takes nil for a ConfigMap that is missing.
+func referenceTo(namespace string, current *configMapSummary) corev1.ObjectReference {
+	reference := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: bundle.ConfigMapName}
+	if current != nil {
+		reference.UID = current.uid
+	}
+	return reference
+}

@@ -1,0 +1,64 @@
+package rootca
+
+import (
+	"context"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/klog/v2"
+)
+
+// replacement is the metadata of an immutable ConfigMap, from before its delete until a successor has it.
+type replacement struct {
+	old      metav1.ObjectMeta
+	underWay atomic.Bool
+}
+
+// restore gives configMap the old labels, annotations and owners. A nil replacement has none.
+func (r *replacement) restore(configMap *corev1.ConfigMap) *corev1.ConfigMap {
+	if r == nil {
+		return configMap
+	}
+	configMap.Labels = labels.Merge(configMap.Labels, r.old.Labels)
+	configMap.Annotations = labels.Merge(configMap.Annotations, r.old.Annotations)
+	if len(configMap.OwnerReferences) == 0 {
+		configMap.OwnerReferences = r.old.OwnerReferences
+	}
+	return configMap
+}
+
+// owesMetadata reports whether another writer has created the successor before we could.
+func (w *writer) owesMetadata(namespace string, current *configMapSummary) bool {
+	unfinished := w.replacements.Get(namespace)
+	return unfinished != nil && unfinished.old.UID != current.uid
+}
+
+// forget drops any unfinished replacement in a namespace.
+func (w *writer) forget(namespace string) { w.replacements.Delete(namespace) }
+
+// replace swaps an immutable ConfigMap for a mutable one with old's data and metadata.
+func (w *writer) replace(ctx context.Context, old *corev1.ConfigMap) (*corev1.ConfigMap, error) {
+	if len(old.Finalizers) > 0 {
+		return nil, apierrors.NewBadRequest("the ConfigMap is immutable, and a finalizer would keep it from being replaced: remove that")
+	}
+	r := &replacement{old: old.ObjectMeta}
+	successor := r.restore(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: old.Name}, Data: old.Data})
+	// An old bundle is better than none, so see that admission would let the new one in.
+	if _, err := w.create(ctx, old.Namespace, successor, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	r.underWay.Store(true)
+	defer r.underWay.Store(false)
+	w.replacements.Set(old.Namespace, r)
+	err := w.clients.highPriority.ConfigMaps(old.Namespace).Delete(ctx, old.Name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion},
+	})
+	if err != nil {
+		return nil, asConflict(err)
+	}
+	klog.FromContext(ctx).Info("Deleted an immutable root CA, to replace it", "configMap", klog.KObj(old))
+	return w.create(ctx, old.Namespace, successor)
+}

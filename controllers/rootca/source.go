@@ -1,0 +1,77 @@
+package rootca
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+)
+
+// Source supplies the bundle to publish. Several publishers may share one.
+type Source interface {
+	// Current returns the newest bundle as PEM, or "" if there is none yet, and
+	// a channel that is closed on the next change. refused says why the source
+	// could not take newer content, while that lasts.
+	Current() (pem string, changed <-chan struct{}, refused error)
+}
+
+// wantedBundle is the last good bundle of a Source. It is kept current on every
+// replica, so that a standby does not take over with an older one.
+type wantedBundle struct {
+	source  Source
+	bundle  atomic.Pointer[bundle.Bundle]
+	refused atomic.Pointer[error]
+	synced  chan struct{}
+}
+
+func newWantedBundle(source Source) *wantedBundle {
+	w := &wantedBundle{source: source, synced: make(chan struct{})}
+	w.refresh()
+	return w
+}
+
+// refresh reads the source, and returns the channel for its next change.
+func (w *wantedBundle) refresh() <-chan struct{} {
+	pem, changed, refused := w.source.Current()
+	if last := w.bundle.Load(); pem != "" && (last == nil || last.PEM != pem) {
+		parsed, err := bundle.Parse(pem)
+		if refused = cmp.Or(refused, err); err == nil && w.bundle.Swap(parsed) == nil {
+			close(w.synced)
+		}
+	}
+	w.refused.Store(&refused)
+	return changed
+}
+
+// follow calls onChange for each new bundle, and report with each refusal or nil.
+func (w *wantedBundle) follow(ctx context.Context, onChange func(), report func(context.Context, error)) {
+	for ctx.Err() == nil {
+		last := w.bundle.Load()
+		changed := w.refresh()
+		if b := w.bundle.Load(); b != last {
+			klog.FromContext(ctx).Info("The root CA has a new bundle", "fingerprint", b.Digest.String(), "certificates", len(b.Certificates))
+			onChange()
+		}
+		report(ctx, *w.refused.Load())
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		}
+	}
+}
+
+// Synced implements loop.Informer.
+func (w *wantedBundle) Synced() <-chan struct{} { return w.synced }
+
+// Ready implements loop.Informer.
+func (w *wantedBundle) Ready() error {
+	if w.bundle.Load() != nil {
+		return nil
+	}
+	return fmt.Errorf("there is no root CA to publish: %w", cmp.Or(*w.refused.Load(), errors.New("waiting for its source")))
+}

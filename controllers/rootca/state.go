@@ -1,0 +1,195 @@
+package rootca
+
+import (
+	"time"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+)
+
+const (
+	// canaryPeriod is how long a bundle must stay in the canary namespace before it goes to all.
+	canaryPeriod = 2 * time.Second
+	recheckHold  = 5 * time.Second
+)
+
+// phase is how far the wanted bundle has come. docs/architecture.md has the diagram.
+type phase string
+
+const (
+	// phaseVerifying waits for the guard's first verdict. The plan stays as it was.
+	phaseVerifying phase = "verifying"
+	// phaseHeld keeps back a bundle that would lock pods out.
+	phaseHeld phase = "held"
+	// phaseCanary tries the bundle in one namespace, and overwrites no other.
+	phaseCanary phase = "canary"
+	// phaseConflict pauses, because another writer keeps reverting the canary.
+	phaseConflict phase = "conflict"
+	// phaseEnforcing keeps the bundle in every namespace.
+	phaseEnforcing phase = "enforcing"
+)
+
+// rolloutState is all that a rollout knows. Only next changes it.
+type rolloutState struct {
+	phase phase
+	plan  plan
+	// approved is the last bundle that passed the guard and the canary in this term.
+	wanted, approved *bundle.Bundle
+	// verdict is the guard's last answer on wanted.
+	verdict verdict
+	// canarySince is since when the canary has had wanted, or zero if it has not.
+	canarySince time.Time
+	backoff     conflictBackoff
+	// otherWriter is set from a conflict until the canary passes.
+	otherWriter string
+}
+
+// observation is what one sync has found out so far.
+type observation struct {
+	now    time.Time
+	wanted *bundle.Bundle
+	dryRun bool
+	canary canaryStatus
+	// verdict is zero until the step askGuard, and write until the step writeCanary.
+	verdict verdict
+	write   writeOutcome
+}
+
+// canaryStatus is read from the server, never from the cache.
+type canaryStatus struct {
+	// namespace is empty if none can take a change.
+	namespace         string
+	exists, hasBundle bool
+	// lastWriter set the ConfigMap's content at least age ago.
+	lastWriter string
+	age        time.Duration
+}
+
+type writeOutcome int
+
+const (
+	notWritten writeOutcome = iota
+	writeSucceeded
+	writeFailed
+)
+
+// step is what a sync must do next.
+type step struct {
+	action action
+	// recheckAfter goes with endSync. Zero waits for a change.
+	recheckAfter time.Duration
+}
+
+type action int
+
+const (
+	endSync action = iota
+	askGuard
+	writeCanary
+)
+
+// next is the rollout's one decision. It lets the workers overwrite namespaces
+// only with a bundle that has passed the guard and then stayed in the canary.
+func next(s rolloutState, o observation) (rolloutState, step) {
+	if s.wanted != o.wanted {
+		s = rolloutState{phase: phaseVerifying, wanted: o.wanted, approved: s.approved, plan: s.plan}
+	}
+	if !o.canary.hasBundle || o.canary.namespace != s.plan.canary {
+		s.canarySince = time.Time{}
+	}
+	if o.write != notWritten {
+		return s.afterWrite(o)
+	}
+	if wait := s.backoff.wait(s.wanted, o.now); wait > 0 && s.verdict.passed() && o.canary.exists && !o.canary.hasBundle {
+		s.otherWriter = o.canary.lastWriter
+		return s.pause(phaseConflict, o), step{recheckAfter: wait}
+	}
+
+	switch o.verdict.outcome {
+	case notAsked:
+		// The guard is asked before every write, since the server's certificate may have changed.
+		// It is also asked once with no write due, since the canary's copy may be an outdated one.
+		if !o.canary.hasBundle || !s.verdict.passed() {
+			return s, step{action: askGuard}
+		}
+	case noAnswer:
+		return s.withoutVerdict(o.verdict), step{recheckAfter: recheckHold}
+	case locksOut:
+		return s.holdRollout(o.verdict), step{recheckAfter: recheckHold}
+	case safe, unverified:
+		s.verdict = o.verdict
+	}
+
+	switch {
+	case o.canary.hasBundle:
+		return s.awaitCanary(o)
+	case o.dryRun:
+		// No write takes effect, so the canary could never pass.
+		return s.enforce(""), step{recheckAfter: recheckBlocked}
+	case o.canary.namespace == "":
+		return s.pause(phaseCanary, o), step{recheckAfter: recheckBlocked}
+	case !o.canary.exists:
+		// The plan changes after the write, or a worker would create the same ConfigMap.
+		s.phase = phaseCanary
+		return s, step{action: writeCanary}
+	default:
+		return s.pause(phaseCanary, o), step{action: writeCanary}
+	}
+}
+
+// pause gives new namespaces the wanted bundle, and leaves the others as they are.
+func (s rolloutState) pause(in phase, o observation) rolloutState {
+	s.phase, s.plan = in, plan{bundle: s.wanted, goal: s.wanted, policy: createOnly, canary: o.canary.namespace}
+	return s
+}
+
+func (s rolloutState) enforce(canary string) rolloutState {
+	s.phase, s.plan = phaseEnforcing, plan{bundle: s.wanted, goal: s.wanted, policy: overwriteAll, canary: canary}
+	return s
+}
+
+// withoutVerdict gives new namespaces the bundle in use, so that they need not wait for the guard.
+func (s rolloutState) withoutVerdict(v verdict) rolloutState {
+	if s.plan.bundle == nil {
+		s.plan.bundle = v.inUse
+	}
+	s.plan.goal = s.wanted
+	return s
+}
+
+func (s rolloutState) holdRollout(v verdict) rolloutState {
+	s.phase, s.verdict, s.canarySince, s.otherWriter = phaseHeld, v, time.Time{}, ""
+	s.plan = plan{bundle: v.inUse, goal: s.wanted, policy: fillGaps}
+	// A bundle that was only found in the cluster is not imposed on other namespaces.
+	if sameBundle(v.inUse, s.approved) {
+		s.plan.policy = overwriteAll
+	}
+	return s
+}
+
+func (s rolloutState) afterWrite(o observation) (rolloutState, step) {
+	if o.write == writeSucceeded {
+		s.canarySince = o.now
+		if o.canary.exists {
+			s.backoff = s.backoff.overwritten(s.wanted, o.now)
+		}
+	}
+	return s.pause(phaseCanary, o), step{recheckAfter: canaryPeriod}
+}
+
+func (s rolloutState) awaitCanary(o observation) (rolloutState, step) {
+	if s.phase == phaseEnforcing && s.approved == s.wanted {
+		return s.enforce(o.canary.namespace), step{}
+	}
+	if s.canarySince.IsZero() {
+		// What an earlier leader wrote has served some of its time already.
+		s.canarySince = o.now.Add(-o.canary.age)
+	}
+	if left := canaryPeriod - o.now.Sub(s.canarySince); left > 0 {
+		return s.pause(phaseCanary, o), step{recheckAfter: left}
+	}
+	if s.otherWriter != "" {
+		s.otherWriter, s.backoff = "", s.backoff.ended()
+	}
+	s.approved = s.wanted
+	return s.enforce(o.canary.namespace), step{}
+}
