@@ -66,10 +66,10 @@ func TestControllersAreChosenByAlias(t *testing.T) {
 	s.expectCleaning(t)
 	assert.Empty(t, s.requests(t, harness.Query{Resource: "configmaps"}))
 	d.WaitForLog(t, s.URL)
-	d.WaitForLog(t, tokenCleaner)
-	d.WaitForLog(t, rootCAPublisher)
-	d.WaitForLog(t, prometheusToken, "--prometheus-url")
-	d.WaitForLog(t, legacyTracking, "--target-namespace")
+	d.WaitForLog(t, "Controller is on", tokenCleaner)
+	d.WaitForLog(t, "Controller is off", rootCAPublisher, "--controllers turns it off")
+	d.WaitForLog(t, "Controller is off", prometheusToken, "--prometheus-url")
+	d.WaitForLog(t, "Controller is off", legacyTracking, "--target-namespace")
 }
 
 func TestHealthAndMetricsAreServed(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"github.com/credkeeper/credkeeper/test/harness"
 )
 
-func frozen(configMap *corev1.ConfigMap) *corev1.ConfigMap {
+func immutable(configMap *corev1.ConfigMap) *corev1.ConfigMap {
 	configMap.Immutable = new(true)
 	return configMap
 }
@@ -78,7 +78,7 @@ func TestRootCABlockedNamespacesBlockNoOther(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)
 	full, denied := s.Namespace(t), s.Namespace(t)
-	s.PutConfigMap(t, frozen(rootCA(kubeSystem, s.CA.PEM)))
+	s.PutConfigMap(t, immutable(rootCA(kubeSystem, s.CA.PEM)))
 	s.PutConfigMap(t, rootCA(denied, s.CA.PEM))
 	free := s.PutConfigMap(t, rootCA(s.Namespace(t), s.CA.PEM)).Namespace
 	mendQuota, mendPolicy := s.fillQuota(t, full), s.denyConfigMaps(t, denied)
@@ -92,11 +92,11 @@ func TestRootCABlockedNamespacesBlockNoOther(t *testing.T) {
 	}
 	d.WaitForMetric(t, 3, namespacesMetric, "state=blocked")
 	d.WaitForMetric(t, 0, namespacesMetric, "state=behind")
-	harness.Consistently(t, trialPeriod, "no hot loop", func() error {
+	harness.Consistently(t, canaryPeriod, "no hot loop", func() error {
 		return harness.AtLeast(8, len(s.rootCAWrites(t, full))+len(s.rootCAWrites(t, denied)))
 	})
-	trial, rest := s.rootCAWrites(t, metav1.NamespacePublic), s.rootCAWrites(t, free)
-	assert.GreaterOrEqual(t, rest[0].Received.Sub(trial[0].Received), trialPeriod, "the trial should move to the next namespace")
+	canary, rest := s.rootCAWrites(t, metav1.NamespacePublic), s.rootCAWrites(t, free)
+	assert.GreaterOrEqual(t, rest[0].Received.Sub(canary[0].Received), canaryPeriod, "the canary should move to the next namespace")
 
 	mendQuota()
 	mendPolicy()
@@ -114,7 +114,7 @@ func TestRootCABlockedNamespacesBlockNoOther(t *testing.T) {
 func TestRootCAReplacesAnImmutableConfigMap(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)
-	old := frozen(rootCA(s.namespace, s.CA.PEM))
+	old := immutable(rootCA(s.namespace, s.CA.PEM))
 	old.Labels = map[string]string{"team": "blue"}
 	old = s.PutConfigMap(t, old)
 	// A slow create gives the workers every chance to act on the delete before it.
@@ -137,7 +137,7 @@ func TestRootCAReplacesAnImmutableConfigMap(t *testing.T) {
 func TestRootCADeletesNothingThatItCouldNotRecreate(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)
-	old := s.PutConfigMap(t, frozen(rootCA(s.namespace, s.CA.PEM)))
+	old := s.PutConfigMap(t, immutable(rootCA(s.namespace, s.CA.PEM)))
 	s.fillQuota(t, s.namespace)
 	bundle, _ := s.newBundle(t)
 	d, _ := s.publish(t, bundle, "--root-ca-replace-immutable")

@@ -57,7 +57,7 @@ func TestRootCAWaitsForTheFileToBeStill(t *testing.T) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	require.NoError(t, err)
 	whole := slices.Clone(s.CA.PEM)
-	harness.Consistently(t, trialPeriod, "the writes to succeed", func() error {
+	harness.Consistently(t, canaryPeriod, "the writes to succeed", func() error {
 		next := harness.NewCA(t, "next").PEM
 		whole = append(whole, next...)
 		_, err := file.Write(next)

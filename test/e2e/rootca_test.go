@@ -42,7 +42,7 @@ func (s *site) expectNoPublishing(t *testing.T, namespaces float64, args ...stri
 	assert.Zero(t, d.Stop(t))
 }
 
-// Each case has its own namespace: repeated damage in one reads as a rival.
+// Each case has its own namespace: repeated damage in one reads as another writer.
 func TestRootCAOwnsTheConfigMaps(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

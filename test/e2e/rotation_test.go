@@ -20,8 +20,8 @@ const (
 	heldMetric       = "credkeeper_root_ca_held"
 	namespacesMetric = "credkeeper_root_ca_namespaces"
 	inClusterName    = "kubernetes.default.svc"
-	// trialPeriod is how long a bundle stays in one namespace before it goes to all.
-	trialPeriod = 2 * time.Second
+	// canaryPeriod is how long a bundle stays in one namespace before it goes to all.
+	canaryPeriod = 2 * time.Second
 )
 
 // publish starts a publisher on a file that holds bundle, and returns the file's path.
@@ -102,7 +102,7 @@ func TestRootCARotatesWithNoOutage(t *testing.T) {
 	updates := s.requests(t, harness.Query{Resource: "configmaps", Verb: "update"})
 	require.Greater(t, len(updates), 1)
 	assert.Equal(t, kubeSystem, updates[0].Object.Namespace)
-	assert.GreaterOrEqual(t, updates[1].Received.Sub(updates[0].Received), trialPeriod)
+	assert.GreaterOrEqual(t, updates[1].Received.Sub(updates[0].Received), canaryPeriod)
 
 	s.SwapCA(t, next)
 	require.NoError(t, s.connectAsPod(t, tenant))

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/credkeeper/credkeeper/test/harness"
 )
@@ -70,7 +71,12 @@ func TestDisabledCacheWatchesMetadataAndReadsLive(t *testing.T) {
 
 	s.waitForRequest(t, harness.Query{Verb: "get", Name: token.Name})
 	s.waitForRequest(t, harness.Query{Verb: "get", Name: harness.RootCAConfigMap})
-	assert.Empty(t, s.requests(t, harness.Query{Verb: "watch", Resource: "events"}))
+	s.waitForRequest(t, harness.Query{Verb: "create", Resource: "events"})
+	watched := sets.New[string]()
+	for _, request := range s.requests(t, harness.Query{Verb: "watch"}) {
+		watched.Insert(request.Object.Resource)
+	}
+	assert.Equal(t, []string{"configmaps", "leases", "secrets"}, sets.List(watched), "Events are written, and never watched")
 }
 
 func TestHomeAndTargetAreTwoClusters(t *testing.T) {

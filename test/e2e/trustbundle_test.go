@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -57,7 +58,7 @@ func (b trustBundles) waitFor(t *testing.T, limit time.Duration, want []byte) (o
 
 func TestRootCAKeepsAClusterTrustBundle(t *testing.T) {
 	t.Parallel()
-	// Less than the stand-down that is meant for rivals.
+	// Less than the stand-down that is meant for other writers.
 	const prompt = 25 * time.Second
 	s, bundles := withTrustBundles(t)
 	var failures atomic.Int32
@@ -80,7 +81,7 @@ func TestRootCAKeepsAClusterTrustBundle(t *testing.T) {
 	require.NoError(t, bundles.Delete(t.Context(), trustBundleName, metav1.DeleteOptions{}))
 	bundles.waitFor(t, prompt, s.CA.PEM)
 
-	// A write that fails is no sign of a rival.
+	// A write that fails is no sign of another writer.
 	failures.Store(3)
 	rotated, _ := s.newBundle(t)
 	harness.ReplaceFile(t, path, rotated)
@@ -110,4 +111,36 @@ func TestRootCAFindsClusterTrustBundlesThatAppearLater(t *testing.T) {
 	listed.Store(true)
 	bundles.waitFor(t, 2*time.Minute, s.CA.PEM) // Discovery runs once a minute.
 	assert.Len(t, d.LogLines(t, "ClusterTrustBundleBlocked"), 1)
+}
+
+func TestRootCAFollowsTheClusterTrustBundleToANewVersion(t *testing.T) {
+	t.Parallel()
+	release, err := shared.Client.Discovery().ServerVersion()
+	require.NoError(t, err)
+	versions, found := map[string][2]string{"34": {"v1alpha1", "v1beta1"}, "37": {"v1beta1", "v1"}}[strings.TrimSuffix(release.Minor, "+")]
+	if !found {
+		t.Skip("this release has only one version of ClusterTrustBundles")
+	}
+	only := func(on, off string) string {
+		return fmt.Sprintf("--runtime-config=certificates.k8s.io/%s/clustertrustbundles=true,certificates.k8s.io/%s/clustertrustbundles=false", on, off)
+	}
+	s := newSite(t, harness.StartCluster(t, harness.ClusterOptions{
+		APIServerFlags: []string{"--feature-gates=ClusterTrustBundle=true", only(versions[0], versions[1])},
+	}), kubeSystem)
+	client, err := dynamic.NewForConfig(s.Admin(t))
+	require.NoError(t, err)
+	in := func(version string) trustBundles {
+		return trustBundles{client.Resource(schema.GroupVersionResource{Group: "certificates.k8s.io", Version: version, Resource: "clustertrustbundles"})}
+	}
+	// With no Lease to lose, no new term makes it look again.
+	s.publish(t, s.CA.PEM, trustBundleFlag, "--leader-elect=false")
+	in(versions[0]).waitFor(t, time.Minute, s.CA.PEM)
+
+	s.RestartAPIServer(t, only(versions[1], versions[0]))
+	require.NoError(t, in(versions[1]).Delete(t.Context(), trustBundleName, metav1.DeleteOptions{}))
+	in(versions[1]).waitFor(t, 2*time.Minute, s.CA.PEM)
+
+	notFound := harness.Query{Resource: "clustertrustbundles", Code: http.StatusNotFound}
+	before := len(s.requests(t, notFound))
+	harness.Consistently(t, 5*time.Second, "no request for the old version", func() error { return harness.Equal(len(s.requests(t, notFound)), before) })
 }

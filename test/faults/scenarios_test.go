@@ -46,6 +46,8 @@ func scenarios() []scenario {
 		{"clock-ahead", (*world).clockAhead},
 		{"bad-files", (*world).badFiles},
 		{"prometheus-misbehaves", (*world).prometheusMisbehaves},
+		{"watches-cut", (*world).watchesCut},
+		{"lists-cut", (*world).listsCut},
 	}
 }
 

@@ -109,15 +109,27 @@ func (c *Cluster) configureAPIServer(t T, options ClusterOptions) *envtest.APISe
 	if !options.DisableAudit {
 		flags = append(flags, c.auditFlags(t)...)
 	}
-	args := server.Configure().Disable("disable-admission-plugins")
-	for _, flag := range append(flags, options.APIServerFlags...) {
+	setFlags(t, server.Configure().Disable("disable-admission-plugins"), append(flags, options.APIServerFlags...))
+	return server
+}
+
+// RestartAPIServer kills the server, and starts it with flags in place of those of the same name.
+func (c *Cluster) RestartAPIServer(t T, flags ...string) {
+	t.Helper()
+	c.APIServer.Kill(t)
+	setFlags(t, c.env.ControlPlane.APIServer.Configure(), flags)
+	c.APIServer.Start(t)
+}
+
+func setFlags(t T, args *envtest.Arguments, flags []string) {
+	t.Helper()
+	for _, flag := range flags {
 		name, value, ok := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
 		if !ok {
 			t.Fatalf("write the API server flag %s as --name=value", flag)
 		}
 		args.Set(name, value)
 	}
-	return server
 }
 
 // servingFile holds certificate and key, so that one rename swaps both. While

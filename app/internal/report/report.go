@@ -62,7 +62,7 @@ func connect(where kubeconfig.Choice, version, name string) (clients, error) {
 		return clients{}, err
 	}
 	// Requests go one after another, which is limit enough.
-	target, err := cluster.Follow(source, cluster.Options{Version: version, QPS: -1})
+	target, err := cluster.NewReloading(source, cluster.Options{Version: version, QPS: -1})
 	if err != nil {
 		return clients{}, err
 	}

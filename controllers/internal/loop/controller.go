@@ -4,6 +4,7 @@ package loop
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -23,10 +24,9 @@ type Controller[T any] struct {
 }
 
 // runner is a Loop of whichever key type.
-type runner[T any] interface {
-	run(context.Context, *T)
-	ready() error
-	alive() error
+type runner[T any] struct {
+	run          func(context.Context, *T)
+	ready, alive func() error
 }
 
 // NewController returns a Controller with no loop yet. newTerm gets the term's own Reporter.
@@ -53,18 +53,21 @@ func (c *Controller[T]) Run(ctx context.Context) {
 	running.Wait()
 }
 
-// Ready implements controllers.Controller.
-func (c *Controller[T]) Ready() error { return c.firstError(runner[T].ready) }
-
-// Alive implements controllers.Controller.
-func (c *Controller[T]) Alive() error { return c.firstError(runner[T].alive) }
-
-// firstError stops at one, because loops that share an informer would repeat it.
-func (c *Controller[T]) firstError(check func(runner[T]) error) error {
+// Ready implements controllers.Controller. It stops at one error, because loops that share an informer would repeat it.
+func (c *Controller[T]) Ready() error {
 	for _, l := range c.loops {
-		if err := check(l); err != nil {
+		if err := l.ready(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Alive implements controllers.Controller.
+func (c *Controller[T]) Alive() error {
+	var errs []error
+	for _, l := range c.loops {
+		errs = append(errs, l.alive())
+	}
+	return errors.Join(errs...)
 }

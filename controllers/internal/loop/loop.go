@@ -90,7 +90,7 @@ func New[T any, K comparable](c *Controller[T], config Config[T, K]) (*Loop[T, K
 	closed := newQueue[K](config.Name, c.env.Clock)
 	closed.ShutDown()
 	l.queue.Store(closed)
-	c.loops = append(c.loops, l)
+	c.loops = append(c.loops, runner[T]{run: l.run, ready: l.ready, alive: l.alive})
 	return l, c.env.Metrics.Register(syncs)
 }
 

@@ -1,15 +1,19 @@
-package tokencleaner_test
+// Command embed is a program of its own that runs the token cleaner until it is
+// interrupted. Its argument is a kubeconfig, which it does not need in a pod.
+package main
 
 import (
 	"context"
+	"flag"
 	"log"
 	"os"
 	"os/signal"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/controllers"
@@ -17,9 +21,10 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
 )
 
-// A program of its own that runs the token cleaner until it is interrupted.
-func Example() {
-	config, err := rest.InClusterConfig()
+func main() {
+	namespace := flag.String("namespace", "kube-system", "The namespace of the bootstrap tokens.")
+	flag.Parse()
+	config, err := clientcmd.BuildConfigFromFlags("", flag.Arg(0))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -28,12 +33,12 @@ func Example() {
 		log.Fatal(err)
 	}
 	env := controllers.Env{Cluster: target, Clock: clock.RealClock{}, Metrics: prometheus.DefaultRegisterer}
-	cleaner, err := tokencleaner.New(env, tokencleaner.Config{Namespace: "kube-system", Workers: 2, MalformedGracePeriod: time.Hour})
+	cleaner, err := tokencleaner.New(env, tokencleaner.Config{Namespace: *namespace, Workers: 2, MalformedGracePeriod: time.Hour})
 	if err != nil {
 		log.Fatal(err)
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	var running sync.WaitGroup
 	running.Go(func() { target.Run(ctx) })
