@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -11,7 +12,8 @@ import (
 
 // entry is what an informer's store holds in place of an object.
 type entry[S any] struct {
-	name    cache.ObjectName
+	// key is namespace/name, and shares its bytes with the store's key.
+	key     string
 	version string
 	summary S
 }
@@ -19,9 +21,16 @@ type entry[S any] struct {
 func (e *entry[S]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (e *entry[S]) DeepCopyObject() runtime.Object   { return new(*e) }
 
-// GetObjectMeta is how client-go finds an entry's key and resourceVersion.
+// GetObjectMeta is how client-go finds an entry's key and resourceVersion. With no namespace, the name is the key.
 func (e *entry[S]) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: e.name.Namespace, Name: e.name.Name, ResourceVersion: e.version}
+	return &metav1.ObjectMeta{Name: e.key, ResourceVersion: e.version}
+}
+
+func nameOf(key string) cache.ObjectName {
+	if namespace, name, namespaced := strings.Cut(key, "/"); namespaced {
+		return cache.NewObjectName(namespace, name)
+	}
+	return cache.ObjectName{Name: key}
 }
 
 // shrink is the transform. It takes an object whose kind has been checked, or its own result.
@@ -30,7 +39,7 @@ func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
 		return shrunk
 	}
 	metadata := object.(metav1.Object)
-	e := &entry[S]{name: cache.MetaObjectToName(metadata), version: metadata.GetResourceVersion()}
+	e := &entry[S]{key: cache.MetaObjectToName(metadata).String(), version: metadata.GetResourceVersion()}
 	if !i.live {
 		e.summary = i.summarize(object)
 	}

@@ -72,7 +72,7 @@ func newInformer[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) 
 		check:     checkKind[O],
 		summarize: func(object runtime.Object) S { return summarize(object.(O)) },
 		live:      c.options.DisableCache,
-		writes:    map[cache.ObjectName]*write[S]{},
+		writes:    map[string]*write[S]{},
 	}
 	source := listwatch.Config{
 		Objects: objects, Metadata: metadata, Check: i.check,

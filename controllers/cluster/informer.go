@@ -50,7 +50,7 @@ type Informer[S any] struct {
 
 	mu       sync.RWMutex
 	handlers []func(cache.ObjectName)
-	writes   map[cache.ObjectName]*write[S]
+	writes   map[string]*write[S]
 }
 
 // OnChange registers a function to be told the name of each object that is
@@ -84,16 +84,16 @@ func (i *Informer[S]) Ready() error {
 func (i *Informer[S]) Names() []cache.ObjectName {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	stored := i.store.List()
+	stored := i.store.ListKeys()
 	names := make([]cache.ObjectName, 0, len(stored)+len(i.writes))
-	for _, object := range stored {
-		if name := object.(*entry[S]).name; i.writes[name] == nil {
-			names = append(names, name)
+	for _, key := range stored {
+		if i.writes[key] == nil {
+			names = append(names, nameOf(key))
 		}
 	}
-	for name := range i.writes {
-		if i.lookup(name) != nil {
-			names = append(names, name)
+	for key := range i.writes {
+		if i.lookup(key) != nil {
+			names = append(names, nameOf(key))
 		}
 	}
 	return names
@@ -127,15 +127,15 @@ func (i *Informer[S]) Get(ctx context.Context, name cache.ObjectName) (summary S
 func (i *Informer[S]) cached(name cache.ObjectName) *entry[S] {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	return i.lookup(name)
+	return i.lookup(name.String())
 }
 
 // lookup prefers a write that the store has not seen yet. The caller holds mu.
-func (i *Informer[S]) lookup(name cache.ObjectName) *entry[S] {
-	if w := i.writes[name]; w != nil && i.aheadOfStore(w.entry) {
+func (i *Informer[S]) lookup(key string) *entry[S] {
+	if w := i.writes[key]; w != nil && i.aheadOfStore(w.entry) {
 		return w.entry
 	}
-	object, _, _ := i.store.GetByKey(name.String())
+	object, _, _ := i.store.GetByKey(key)
 	stored, _ := object.(*entry[S])
 	return stored
 }
@@ -143,7 +143,7 @@ func (i *Informer[S]) lookup(name cache.ObjectName) *entry[S] {
 func (i *Informer[S]) eventHandler() cache.ResourceEventHandler {
 	stored := func(object any) {
 		if e := object.(*entry[S]); !i.takeEcho(e) {
-			i.notify(e.name)
+			i.notify(e.key)
 		}
 	}
 	return cache.ResourceEventHandlerFuncs{
@@ -155,18 +155,18 @@ func (i *Informer[S]) eventHandler() cache.ResourceEventHandler {
 			}
 		},
 		DeleteFunc: func(object any) {
-			if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
-				i.notify(name)
+			if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
+				i.notify(key)
 			}
 		},
 	}
 }
 
-func (i *Informer[S]) notify(name cache.ObjectName) {
+func (i *Informer[S]) notify(key string) {
 	i.mu.RLock()
 	handlers := i.handlers
 	i.mu.RUnlock()
 	for _, handler := range handlers {
-		handler(name)
+		handler(nameOf(key))
 	}
 }

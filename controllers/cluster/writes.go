@@ -29,11 +29,11 @@ func (i *Informer[S]) RecordWrite(object Object) {
 	if !i.aheadOfStore(w.entry) {
 		return
 	}
-	if earlier := i.writes[w.entry.name]; earlier != nil {
+	if earlier := i.writes[w.entry.key]; earlier != nil {
 		earlier.timeout.Stop()
 	}
 	w.timeout = time.AfterFunc(echoTimeout, func() { i.expire(w) })
-	i.writes[w.entry.name] = w
+	i.writes[w.entry.key] = w
 }
 
 // Wrote is RecordWrite.
@@ -50,25 +50,25 @@ func (i *Informer[S]) aheadOfStore(e *entry[S]) bool {
 func (i *Informer[S]) takeEcho(delivered *entry[S]) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	w := i.writes[delivered.name]
+	w := i.writes[delivered.key]
 	if w == nil || w.entry.version != delivered.version {
 		return false
 	}
 	w.timeout.Stop()
-	delete(i.writes, delivered.name)
+	delete(i.writes, delivered.key)
 	return true
 }
 
 // expire has an object synced again, since its write may have been undone while there was no watch.
 func (i *Informer[S]) expire(w *write[S]) {
-	name := w.entry.name
+	key := w.entry.key
 	i.mu.Lock()
-	pending := i.writes[name] == w
+	pending := i.writes[key] == w
 	if pending {
-		delete(i.writes, name)
+		delete(i.writes, key)
 	}
 	i.mu.Unlock()
 	if pending {
-		i.notify(name)
+		i.notify(key)
 	}
 }

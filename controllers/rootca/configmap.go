@@ -25,7 +25,7 @@ const (
 type configMapSummary struct {
 	uid     types.UID
 	version string
-	digest  bundle.Digest
+	digest  unique.Handle[bundle.Digest]
 	// description is the annotation's text, if that is all the metadata that an
 	// update would have to keep. Otherwise the update begins with a read.
 	description unique.Handle[string]
@@ -57,14 +57,15 @@ func (s *summarizer) hasCertificate(content string, digest bundle.Digest) bool {
 
 func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
 	content, text := configMap.Data[bundle.ConfigMapKey], configMap.Annotations[descriptionKey]
+	digest := bundle.DigestOf(content)
 	c := &configMapSummary{
 		uid:       configMap.UID,
 		version:   configMap.ResourceVersion,
-		digest:    bundle.DigestOf(content),
+		digest:    unique.Make(digest),
 		immutable: ptr.Deref(configMap.Immutable, false),
 		tidy:      len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
 	}
-	c.hasCertificate = s.hasCertificate(content, c.digest)
+	c.hasCertificate = s.hasCertificate(content, digest)
 	writer := lastWriter(configMap)
 	c.writer = unique.Make(cmp.Or(writer.Manager, "unknown"))
 	if writer.Time != nil {
@@ -95,7 +96,7 @@ func lastWriter(configMap *corev1.ConfigMap) (newest metav1.ManagedFieldsEntry) 
 
 // hasBundle reports whether the ConfigMap exists, with exactly b's bytes.
 func (c *configMapSummary) hasBundle(b *bundle.Bundle) bool {
-	return c != nil && b != nil && c.digest == b.Digest
+	return c != nil && b != nil && c.digest.Value() == b.Digest
 }
 
 // rebuild returns the ConfigMap without its data, or nil if the summary does not tell enough.

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
@@ -15,11 +16,11 @@ import (
 )
 
 // record is all that the publisher remembers of one active namespace in a term.
+// What few namespaces need is behind pointers, since there may be very many.
 type record struct {
-	backoff conflictBackoff
-	// refusedAt is when a write was last refused or mutated, or zero if the namespace is not blocked.
-	refusedAt time.Time
-	mutated   bool
+	// backoff is nil before the first overwrite, and refusal while the namespace is not blocked.
+	backoff *conflictBackoff
+	refusal *refusal
 	// immutable is set for a ConfigMap that cannot be changed or replaced.
 	immutable bool
 	// inConflict is set while another writer is being reported.
@@ -27,9 +28,17 @@ type record struct {
 	atGoal     bool
 }
 
-func (r record) isBlocked() bool { return !r.refusedAt.IsZero() }
+// refusal is the last write that admission refused or mutated.
+type refusal struct {
+	at      time.Time
+	mutated bool
+}
 
-func (r record) canBeCanary() bool { return !r.immutable && (!r.isBlocked() || r.mutated) }
+func (r record) isBlocked() bool { return r.refusal != nil }
+
+func (r record) canBeCanary() bool { return !r.immutable && (!r.isBlocked() || r.refusal.mutated) }
+
+func (r record) conflictBackoff() conflictBackoff { return ptr.Deref(r.backoff, conflictBackoff{}) }
 
 // state is the record's value for the label of the gauge.
 func (r record) state() namespaceState {
@@ -74,7 +83,7 @@ func (rs *records) noteWrite(ctx context.Context, namespace string, current *con
 	case err == nil:
 		rs.unblock(namespace)
 	case by == loop.Admission || by == loop.Mutation:
-		rs.update(namespace, func(r *record) { r.refusedAt, r.mutated = now, by == loop.Mutation })
+		rs.update(namespace, func(r *record) { r.refusal = &refusal{at: now, mutated: by == loop.Mutation} })
 		rs.problems.Report(ctx, namespace, events.Problem{
 			About: referenceTo(namespace, current), Reason: "RootCABlocked", Message: "Cannot publish the root CA in this namespace", Cause: err,
 		})
@@ -82,15 +91,15 @@ func (rs *records) noteWrite(ctx context.Context, namespace string, current *con
 }
 
 func (rs *records) unblock(namespace string) {
-	rs.update(namespace, func(r *record) { r.refusedAt, r.mutated = time.Time{}, false })
+	rs.update(namespace, func(r *record) { r.refusal = nil })
 	rs.problems.Resolve(namespace)
 }
 
 // longestRefused returns the namespace that has gone longest without a retry, or "".
 func (rs *records) longestRefused() (namespace string, since time.Time) {
 	for name, r := range rs.byNamespace.All() {
-		if r.isBlocked() && !r.immutable && (namespace == "" || r.refusedAt.Before(since)) {
-			namespace, since = name, r.refusedAt
+		if r.isBlocked() && !r.immutable && (namespace == "" || r.refusal.at.Before(since)) {
+			namespace, since = name, r.refusal.at
 		}
 	}
 	return namespace, since
@@ -120,12 +129,12 @@ func (rs *records) endConflict(namespace string) {
 func (rs *records) resetBackoffs() {
 	var paced []string
 	for namespace, r := range rs.byNamespace.All() {
-		if r.backoff.overwrites > 0 {
+		if r.backoff != nil {
 			paced = append(paced, namespace)
 		}
 	}
 	for _, namespace := range paced {
-		rs.update(namespace, func(r *record) { r.backoff = conflictBackoff{} })
+		rs.update(namespace, func(r *record) { r.backoff = nil })
 	}
 }
 

@@ -58,7 +58,7 @@ func (p *publisher) applyPlan(ctx context.Context, t *term, namespace string) (l
 
 	needsWrite := plan.needsWrite(namespace, current) ||
 		(plan.policy == overwriteAll && current.hasBundle(plan.bundle) && p.writer.owesMetadata(namespace, current))
-	wait := t.records.get(namespace).backoff.wait(plan.bundle, p.clock.Now())
+	wait := t.records.get(namespace).conflictBackoff().wait(plan.bundle, p.clock.Now())
 	switch {
 	case needsWrite && wait > 0 && current != nil:
 		t.records.update(namespace, func(r *record) { r.atGoal = false })
@@ -78,7 +78,7 @@ func (p *publisher) applyPlan(ctx context.Context, t *term, namespace string) (l
 
 	// A conflict is over once a whole pause has passed with nothing to repair.
 	if r := t.records.get(namespace); r.inConflict {
-		if wait := r.backoff.wait(plan.bundle, p.clock.Now()); wait > 0 {
+		if wait := r.conflictBackoff().wait(plan.bundle, p.clock.Now()); wait > 0 {
 			return loop.Result{RequeueAfter: wait}, nil
 		}
 		t.records.endConflict(namespace)
@@ -94,7 +94,7 @@ func (p *publisher) write(ctx context.Context, t *term, namespace string, curren
 		t.records.update(namespace, func(r *record) {
 			r.atGoal = plan.bundle == plan.goal
 			if current != nil {
-				r.backoff = r.backoff.overwritten(plan.bundle, now)
+				r.backoff = new(r.conflictBackoff().overwritten(plan.bundle, now))
 			}
 		})
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,9 +66,19 @@ func (b *bench) start(who contestant, bundle []byte, flags ...string) process {
 	}
 	flags = slices.Concat(listenFlags(b.t, harness.FreeAddress(b.t)), flags)
 	if who == released {
-		return process{harness.StartProcess(b.t, b.releasedBinary, flags, nil), b.t}
+		return process{harness.StartProcess(b.t, b.copyOf(b.releasedBinary), flags, nil), b.t}
 	}
-	return process{harness.StartProcess(b.t, harness.Binary(b.t), append(flags, b.extraFlags...), nil), b.t}
+	return process{harness.StartProcess(b.t, b.copyOf(harness.Binary(b.t)), append(flags, b.extraFlags...), nil), b.t}
+}
+
+// copyOf returns a copy of a binary. How much of a file is resident depends on
+// how it was written: straight from the linker, it can count 4 MiB more.
+func (b *bench) copyOf(binary string) string {
+	if b.copies[binary] == "" {
+		b.copies[binary] = filepath.Join(b.t.TempDir(), filepath.Base(binary))
+		harness.Check(b.t, exec.CommandContext(b.t.Context(), "cp", binary, b.copies[binary]).Run())
+	}
+	return b.copies[binary]
 }
 
 func listenFlags(t harness.T, address string) []string {

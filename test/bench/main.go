@@ -113,10 +113,12 @@ type bench struct {
 	// filled is how many of namespaces have been given a ConfigMap.
 	filled  int
 	figures figures
+	// copies holds the path of each binary's copy.
+	copies map[string]string
 }
 
 func measure(t harness.T, suite suite, s size) (version string, found figures) {
-	b := &bench{size: s, t: t, figures: figures{}}
+	b := &bench{size: s, t: t, figures: figures{}, copies: map[string]string{}}
 	b.cluster = harness.StartCluster(t, harness.ClusterOptions{DisableAudit: true})
 	config := b.cluster.Admin(t)
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
