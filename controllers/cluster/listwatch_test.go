@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"strconv"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -111,6 +112,22 @@ func TestInformerCatchesUpSoonAfterAnOutage(t *testing.T) {
 		w.api.Intercept(nil)
 		pass(4 * time.Second)
 		w.expectCaughtUp(t, true)
+	})
+}
+
+func TestInformerCatchesUpSoonAfterEachOfManyOutages(t *testing.T) {
+	whileWatching(t, func(t *testing.T, w *watching) {
+		for i := range 10 {
+			w.failAll(syscall.ECONNREFUSED)
+			pass(3 * time.Second)
+			w.api.Intercept(nil)
+			w.api.Put(configMap("edited", strconv.Itoa(i)))
+			pass(5 * time.Second)
+			expect.Equal(t, "value", valueOf(t, w.Informer, "edited"), strconv.Itoa(i))
+		}
+		lists := fullLists(w.api)
+		pass(3 * time.Minute)
+		expect.Equal(t, "the list that was put off has come", fullLists(w.api) > lists, true)
 	})
 }
 

@@ -21,7 +21,7 @@ type canaryConfigMap struct {
 }
 
 // canaryCandidates yields the protected namespaces and then the others by name,
-// without those that are known to refuse a change. Last comes one of those, for a retry.
+// without those that are known to refuse a change. It ends with the one that was refused longest ago.
 func (r *rollout) canaryCandidates(yield func(string) bool) {
 	protected := r.view.protectedNamespaces()
 	for _, namespace := range protected {
@@ -39,7 +39,7 @@ func (r *rollout) canaryCandidates(yield func(string) bool) {
 	}
 }
 
-func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bundle.Bundle) (canaryConfigMap, error) {
+func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bundle.Bundle, lastResort bool) (canaryConfigMap, error) {
 	canary := canaryConfigMap{status: canaryStatus{namespace: namespace}}
 	if namespace == "" {
 		return canary, nil
@@ -55,7 +55,7 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 		return canary, err
 	}
 	// An immutable copy may be long out of date, and proves nothing by staying.
-	if r.writer.cannotChange(canary.summary) {
+	if r.writer.cannotChange(canary.summary) && !lastResort {
 		r.records.update(namespace, func(r *record) { r.immutable = true })
 		return canary, errUnfitCanary
 	}
@@ -77,7 +77,7 @@ func (r *rollout) writeCanary(ctx context.Context, canary canaryConfigMap, wante
 	namespace := canary.status.namespace
 	err := r.writer.publish(ctx, namespace, canary.summary, wanted)
 	r.records.noteWrite(ctx, namespace, canary.summary, err, r.clock.Now())
-	r.workers.Add(namespace) // A worker counts it.
+	r.workers.Add(namespace) // A sync updates its record for the gauge.
 	switch {
 	// A mutated write becomes a conflict, since moving on would spread other content than the guard has seen.
 	case err == nil || loop.RefusedBy(err) == loop.Mutation:

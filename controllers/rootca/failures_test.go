@@ -14,14 +14,14 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
 
 func TestForbiddenReadIsAnErrorWhileItLasts(t *testing.T) {
 	testenv.RunWith(t, cluster.Options{DisableCache: true}, func(t *testing.T, env *testenv.Env) {
 		f := newFixture(t, env)
 		f.put(namespace("c"))
-		f.API.Fail("get", "namespaces", apierrors.NewForbidden(corev1.Resource("namespaces"), "",
-			errors.New(`User "credkeeper" cannot get resource "namespaces" in API group ""`)))
+		f.API.Fail("get", "namespaces", apierrors.NewForbidden(corev1.Resource("namespaces"), "", errors.New("in the words of a proxy")))
 		f.start("", Config{})
 		testenv.Pass(time.Minute)
 		expect.Equal(t, "successes", f.Metric(`credkeeper_controller_syncs_total{controller="`+Name+`",result="success"}`), 0)
@@ -88,7 +88,7 @@ func TestCanaryThatAdmissionAltersStopsTheRollout(t *testing.T) {
 		f.start(f.both(), Config{})
 		testenv.Pass(10 * time.Minute)
 		f.expectBundle(f.old.PEM, "kube-public", "a", "b")
-		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCABlocked", "RootCAContested"})
+		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCABlocked"})
 	})
 }
 
@@ -128,6 +128,40 @@ func TestReplacementKeepsItsMetadataWhenTheFirstCreateFails(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestImmutableCopiesThatAllHaveTheBundleEndTheRollout(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		recreate := func(content string) {
+			for _, name := range []string{"kube-system", "kube-public", "a", "b"} {
+				immutable := configMap(name, content)
+				immutable.Immutable = new(true)
+				f.put(immutable)
+			}
+			testenv.Pass(time.Minute)
+		}
+		recreate(f.old.PEM)
+		f.start(f.both(), Config{})
+		testenv.Pass(time.Minute)
+		f.states(0, 0, 4)
+		expect.Equal(t, "phase", f.publisher.controller.Term().rollout.current().phase, phaseCanary)
+		recreate(f.both())
+		expect.Equal(t, "phase", f.publisher.controller.Term().rollout.current().phase, phaseEnforcing)
+	})
+}
+
+func TestHoldPrefersAnyOtherCopyToATenants(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.put(configMap("a", f.old.PEM+testcert.NewCA(t, "the tenant's").PEM))
+		for _, name := range []string{"kube-system", "kube-public"} {
+			immutable := configMap(name, f.old.PEM)
+			immutable.Immutable = new(true)
+			f.put(immutable)
+		}
+		f.start(f.new.PEM, Config{})
+		f.put(namespace("c"))
+		f.expectBundle(f.old.PEM, "c")
+	})
 }
 
 func TestSourceWithBadContentKeepsTheLastGoodBundle(t *testing.T) {

@@ -107,11 +107,14 @@ func (c *guardCheck) verdict(ctx context.Context, canary, content string) (verdi
 }
 
 // bundlesInUse returns what the wanted bundle would replace, the likeliest to be
-// current first. No tenant's copy is among them, unless it is the canary's.
+// current first. A tenant's copy counts only if it is the canary's, and comes last.
 func (c *guardCheck) bundlesInUse(ctx context.Context, canary, content string) ([]*bundle.Bundle, error) {
 	inCanary, _ := bundle.Parse(content)
-	inUse := []*bundle.Bundle{inCanary, c.approved}
-	for _, namespace := range c.guard.view.protectedNamespaces() {
+	protected, inUse := c.guard.view.protectedNamespaces(), []*bundle.Bundle{c.approved}
+	if slices.Contains(protected, canary) {
+		inUse = slices.Insert(inUse, 0, inCanary)
+	}
+	for _, namespace := range protected {
 		if namespace == canary {
 			c.copies[namespace] = inCanary
 			continue
@@ -124,6 +127,9 @@ func (c *guardCheck) bundlesInUse(ctx context.Context, canary, content string) (
 			c.copies[namespace] = copied
 		}
 		inUse = append(inUse, c.copies[namespace])
+	}
+	if !slices.Contains(protected, canary) {
+		inUse = append(inUse, inCanary)
 	}
 	return slices.DeleteFunc(inUse, func(b *bundle.Bundle) bool { return b == nil || sameBundle(b, c.wanted) }), nil
 }

@@ -47,7 +47,7 @@ func (p plan) needsWrite(namespace string, current *configMapSummary) bool {
 	return p.policy == fillGaps && !current.hasCertificate
 }
 
-// extends reports whether p may ask for a write, or count a namespace, where previous did not.
+// extends reports whether every namespace must be synced again when p replaces previous.
 func (p plan) extends(previous plan) bool {
 	return !sameBundle(p.bundle, previous.bundle) || p.goal != previous.goal || p.policy > previous.policy
 }

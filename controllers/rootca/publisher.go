@@ -165,6 +165,8 @@ func (p *publisher) addWorkers(config Config) (err error) {
 		return nil
 	}
 	trust := &trustBundle{cluster: p.cluster, clock: p.clock}
+	// A standby would not notice that the version which it watches is gone.
+	p.controller.OnTermEnd(trust.stopWatching)
 	p.workers.trustBundle, err = loop.New(p.controller, loop.Config[term, string]{
 		Name:      Name + "/trust-bundle",
 		Workers:   1,

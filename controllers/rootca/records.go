@@ -125,7 +125,7 @@ func (rs *records) endConflict(namespace string) {
 	}
 }
 
-// resetBackoffs lets every namespace be repaired at once, after a writer of them all has gone.
+// resetBackoffs lets every namespace be repaired at once, after another publisher has gone.
 func (rs *records) resetBackoffs() {
 	var paced []string
 	for namespace, r := range rs.byNamespace.All() {

@@ -3,27 +3,34 @@ package rootca
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 )
+
+// restoreWithin is how long after a delete the old metadata is still added to another writer's successor.
+const restoreWithin = time.Minute
 
 // replacement is the metadata of an immutable ConfigMap, from before its delete until a successor has it.
 type replacement struct {
 	old      metav1.ObjectMeta
+	begun    time.Time
 	underWay atomic.Bool
 }
 
-// restore gives configMap the old labels, annotations and owners. A nil replacement has none.
+// restore gives configMap the old labels, annotations and owners where it has none of its own. A nil replacement has none.
 func (r *replacement) restore(configMap *corev1.ConfigMap) *corev1.ConfigMap {
 	if r == nil {
 		return configMap
 	}
-	configMap.Labels = labels.Merge(configMap.Labels, r.old.Labels)
-	configMap.Annotations = labels.Merge(configMap.Annotations, r.old.Annotations)
+	configMap.Labels = labels.Merge(r.old.Labels, configMap.Labels)
+	configMap.Annotations = labels.Merge(r.old.Annotations, configMap.Annotations)
 	if len(configMap.OwnerReferences) == 0 {
 		configMap.OwnerReferences = r.old.OwnerReferences
 	}
@@ -33,7 +40,14 @@ func (r *replacement) restore(configMap *corev1.ConfigMap) *corev1.ConfigMap {
 // owesMetadata reports whether another writer has created the successor before we could.
 func (w *writer) owesMetadata(namespace string, current *configMapSummary) bool {
 	unfinished := w.replacements.Get(namespace)
-	return unfinished != nil && unfinished.old.UID != current.uid
+	if unfinished == nil || unfinished.old.UID == current.uid {
+		return false
+	}
+	if time.Since(unfinished.begun) > restoreWithin {
+		w.forget(namespace)
+		return false
+	}
+	return true
 }
 
 // forget drops any unfinished replacement in a namespace.
@@ -44,7 +58,7 @@ func (w *writer) replace(ctx context.Context, old *corev1.ConfigMap) (*corev1.Co
 	if len(old.Finalizers) > 0 {
 		return nil, apierrors.NewBadRequest("the ConfigMap is immutable, and a finalizer would keep it from being replaced: remove that")
 	}
-	r := &replacement{old: old.ObjectMeta}
+	r := &replacement{old: old.ObjectMeta, begun: time.Now()}
 	successor := r.restore(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: old.Name}, Data: old.Data})
 	// An old bundle is better than none, so see that admission would let the new one in.
 	if _, err := w.create(ctx, old.Namespace, successor, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
@@ -56,6 +70,10 @@ func (w *writer) replace(ctx context.Context, old *corev1.ConfigMap) (*corev1.Co
 	err := w.clients.highPriority.ConfigMaps(old.Namespace).Delete(ctx, old.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion},
 	})
+	// After any other failure the delete may have taken effect all the same.
+	if apierrors.IsConflict(err) || loop.IsRefused(loop.Classify(err)) {
+		w.forget(old.Namespace)
+	}
 	if err != nil {
 		return nil, asConflict(err)
 	}

@@ -66,19 +66,24 @@ func (r *rollout) sync(ctx context.Context) (result loop.Result, err error) {
 	for namespace := range r.canaryCandidates {
 		// This is set before the read, so that no later change goes unnoticed.
 		r.candidate.Store(&namespace)
-		if result, err = r.advance(ctx, check, namespace); !errors.Is(err, errUnfitCanary) {
+		if result, err = r.advance(ctx, check, namespace, false); !errors.Is(err, errUnfitCanary) {
 			return result, err
 		}
 		if r.clock.Since(started) > searchTime {
 			return loop.Result{Requeue: true}, nil
 		}
 	}
-	return r.advance(ctx, check, "")
+	// Where every namespace has the bundle already, even an immutable copy can show that it stays.
+	namespace, err := r.view.allHave(ctx, check.wanted)
+	if err != nil {
+		return loop.Result{}, err
+	}
+	return r.advance(ctx, check, namespace, true)
 }
 
 // advance runs the state machine with one namespace as the canary, or with none.
-func (r *rollout) advance(ctx context.Context, check *guardCheck, namespace string) (loop.Result, error) {
-	canary, err := r.readCanary(ctx, namespace, check.wanted)
+func (r *rollout) advance(ctx context.Context, check *guardCheck, namespace string, lastResort bool) (loop.Result, error) {
+	canary, err := r.readCanary(ctx, namespace, check.wanted, lastResort)
 	if err != nil {
 		return loop.Result{}, err
 	}
@@ -145,7 +150,8 @@ func (r *rollout) reportTransition(ctx context.Context, previous, s rolloutState
 	switch {
 	case s.otherWriter == "":
 		r.problems.Resolve(conflictKey)
-	case s.otherWriter != previous.otherWriter:
+	// A canary that admission alters is blocked, and has been reported with that cause.
+	case s.otherWriter != previous.otherWriter && !r.records.get(canary.status.namespace).isBlocked():
 		r.problems.Report(ctx, conflictKey, events.Problem{
 			About: referenceTo(canary.status.namespace, canary.summary), Reason: "RootCAContested", Message: fmt.Sprintf(
 				"Standing down, and only creating what is missing: the field manager %q keeps putting back another bundle. "+

@@ -25,6 +25,7 @@ func (p *publisher) syncNamespace(ctx context.Context, t *term, namespace string
 	switch {
 	case errors.Is(err, errNamespaceGone) && p.view.only != "":
 		klog.FromContext(ctx).V(2).Info("Waiting for the namespace to be created")
+		t.records.forget(namespace)
 		t.records.update(namespace, func(r *record) { r.atGoal = false })
 		result, err = loop.Result{RequeueAfter: recheckMissing}, nil
 	case errors.Is(err, errNamespaceGone):

@@ -116,7 +116,7 @@ func (tb *trustBundle) keep(ctx context.Context, name, content string, mayOverwr
 	case err != nil:
 		return false, loop.Classify(err)
 	case contentOf(object) != content:
-		return false, loop.ErrMutated
+		return !missing, loop.ErrMutated
 	}
 	klog.FromContext(ctx).Info("Published the root CA as a ClusterTrustBundle", "version", mapping.Resource.Version)
 	return !missing, nil

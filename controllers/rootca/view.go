@@ -1,8 +1,10 @@
 package rootca
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -92,13 +94,13 @@ func (v *view) isActive(ctx context.Context, namespace string) (bool, error) {
 		return namespace == v.only, nil
 	}
 	summary, found, err := v.namespaces.Get(ctx, name)
-	return found && !summary.terminating, loop.Classify(err)
+	return found && !summary.terminating, loop.ClassifyRead(err)
 }
 
 // read returns nil for a ConfigMap that is missing.
 func (v *view) read(ctx context.Context, namespace string) (*configMapSummary, error) {
 	current, _, err := v.configMaps.Get(ctx, configMapIn(namespace))
-	return current, loop.Classify(err)
+	return current, loop.ClassifyRead(err)
 }
 
 // readActive is read, or errNamespaceGone.
@@ -121,9 +123,23 @@ func (v *view) readLive(ctx context.Context, namespace string) (current *configM
 	if apierrors.IsNotFound(err) {
 		return nil, "", nil
 	} else if err != nil {
-		return nil, "", loop.Classify(err)
+		return nil, "", loop.ClassifyRead(err)
 	}
 	return v.summarizer.summarize(configMap), configMap.Data[bundle.ConfigMapKey], nil
+}
+
+// allHave returns some active namespace if every one has b, and otherwise "".
+func (v *view) allHave(ctx context.Context, b *bundle.Bundle) (some string, err error) {
+	for _, namespace := range slices.Sorted(slices.Values(v.namespaceNames())) {
+		switch current, err := v.readActive(ctx, namespace); {
+		case errors.Is(err, errNamespaceGone):
+		case err != nil || !current.hasBundle(b):
+			return "", err
+		default:
+			some = cmp.Or(some, namespace)
+		}
+	}
+	return some, nil
 }
 
 // otherBundleIn returns a namespace's bundle if it is not wanted and passes the checks of a file.

@@ -204,6 +204,17 @@ func TestTokenThatAdmissionAltersIsNotFresh(t *testing.T) {
 	})
 }
 
+func TestFixedRequestIsNoLongerReportedWhileItsRenewalFails(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.API.Remove(account())
+		testenv.Pass(time.Second)
+		f.API.Fail("create", "serviceaccounts/token", apierrors.NewInternalError(errors.New("etcd")))
+		f.API.Put(account())
+		testenv.Pass(time.Hour)
+		expect.Equal(t, "Events", len(f.API.Events()), 1)
+	})
+}
+
 func TestCacheKeepsNoSecret(t *testing.T) {
 	s := asking()
 	s.Data["token"], s.Data["other"] = []byte("the token"), []byte("another value")

@@ -73,13 +73,16 @@ func (r *requestor) keepFresh(ctx context.Context, c *secretSync) (loop.Result, 
 		c.report(ctx, invalid, "TokenRequestInvalid", c.secret.unusable, nil)
 		return loop.Result{}, nil
 	}
-	accounts := r.accounts[c.name.Namespace]
+	accounts, accountName := r.accounts[c.name.Namespace], cache.NewObjectName(c.name.Namespace, wanted.account)
 	select {
 	case <-accounts.Synced():
 	default:
-		return loop.Result{RequeueAfter: time.Second}, nil // Readiness tells why, if this lasts.
+		// The account may yet be in the first list. Readiness tells why, if this lasts.
+		if !accounts.Has(accountName) {
+			return loop.Result{RequeueAfter: time.Second}, nil
+		}
 	}
-	account, found, err := accounts.Get(ctx, cache.NewObjectName(c.name.Namespace, wanted.account))
+	account, found, err := accounts.Get(ctx, accountName)
 	if err != nil {
 		return loop.Result{}, err
 	}
@@ -87,6 +90,11 @@ func (r *requestor) keepFresh(ctx context.Context, c *secretSync) (loop.Result, 
 		c.report(ctx, invalid, "ServiceAccountMissing",
 			fmt.Sprintf("the ServiceAccount %q does not exist: create it, or correct %s", wanted.account, accountAnnotation), nil)
 		return loop.Result{}, nil
+	}
+
+	if c.status.state == invalid {
+		c.status.state = failing // That is until the token proves fresh.
+		c.problems.Resolve(c.name.String())
 	}
 
 	now, err := r.cluster.Now(ctx)

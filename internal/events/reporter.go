@@ -15,6 +15,8 @@ const (
 	maxRetry = 30 * time.Second
 	// maxForbiddenRetry is long, because an operator may have withheld the permission on purpose.
 	maxForbiddenRetry = 5 * time.Minute
+	// maxNewCauses bounds the Events for a refusal whose text is never the same, such as with a request ID.
+	maxNewCauses = 2
 )
 
 // Reporter reports each problem once, retries an Event that failed, and renews
@@ -37,6 +39,8 @@ type report struct {
 	// due is when to record the Event next. It is zero while a try is under way.
 	due     time.Time
 	backoff time.Duration
+	// newCauses counts the reports since the last renewal that differed only in their cause.
+	newCauses int
 }
 
 // NewReporter returns a Reporter. It retries and renews only while it runs.
@@ -65,9 +69,12 @@ func (r *Reporter) Resolve(key string) {
 func (r *Reporter) add(ctx context.Context, key string, added *report) (done bool) {
 	r.mu.Lock()
 	if known := r.reports[key]; known != nil && known.About == added.About && known.Reason == added.Reason && known.Message == added.Message {
-		defer r.mu.Unlock()
-		known.Cause = added.Cause
-		return known.done
+		if fmt.Sprint(known.Cause) == fmt.Sprint(added.Cause) || known.newCauses == maxNewCauses {
+			defer r.mu.Unlock()
+			known.Cause = added.Cause
+			return known.done
+		}
+		added.newCauses = known.newCauses + 1
 	}
 	r.reports[key] = added
 	problem := added.Problem
@@ -139,6 +146,9 @@ func (r *Reporter) repeat(ctx context.Context, key string) {
 	if report == nil || report.due.IsZero() || ctx.Err() != nil {
 		r.mu.Unlock()
 		return
+	}
+	if report.backoff == 0 {
+		report.newCauses = 0
 	}
 	report.due = time.Time{}
 	problem := report.Problem

@@ -52,20 +52,20 @@ func stored(api *fakeapi.Server) int {
 
 func TestProblemIsReportedOnceAndRenewedUntilItIsResolved(t *testing.T) {
 	run(t, func(t *testing.T, r *Reporter, api *fakeapi.Server) {
-		for _, cause := range []string{"request 1", "request 2"} {
+		for _, cause := range []string{"RBAC", "RBAC", "request 1", "request 2", "request 3", "request 4"} {
 			p := problem
 			p.Cause = errors.New(cause)
 			expect.Equal(t, "done", r.Report(t.Context(), "key", p), true)
 		}
-		expect.Equal(t, "tries", len(api.Events()), 1)
+		expect.Equal(t, "tries", len(api.Events()), 1+maxNewCauses)
 		expect.Equal(t, "object", api.Events()[0].InvolvedObject, problem.About)
 
 		pass(time.Hour)
-		expect.Equal(t, "Events after an hour", stored(api), 4)
-		expect.Equal(t, "renewed message", api.Events()[3].Message, "It is broken: request 2")
+		expect.Equal(t, "Events after an hour", stored(api), 4+maxNewCauses)
+		expect.Equal(t, "renewed message", api.Events()[3].Message, "It is broken: request 4")
 		r.Resolve("key")
 		pass(time.Hour)
-		expect.Equal(t, "tries after it was resolved", len(api.Events()), 4)
+		expect.Equal(t, "tries after it was resolved", len(api.Events()), 4+maxNewCauses)
 	})
 }
 

@@ -58,6 +58,7 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 
 	etcd := &envtest.Etcd{URL: &url.URL{Scheme: "http", Host: FreeAddress(t)}, DataDir: c.EtcdDir}
 	etcd.Configure().Set("listen-peer-urls", "http://"+FreeAddress(t))
+	etcd.Configure().Set("quota-backend-bytes", "8000000000") // The benchmark writes more than the default of 2 GB.
 	c.Etcd = newServer(t, "etcd", etcd.Start)
 	etcd.Path, etcd.Out, etcd.Err = c.Etcd.launcher, c.Etcd.log, c.Etcd.log
 

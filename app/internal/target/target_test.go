@@ -82,9 +82,10 @@ func (f *fleet) serve() (*fakeapi.Server, *httptest.Server) {
 func (f *fleet) runOnce(api *fakeapi.Server, server *httptest.Server) {
 	t := f.t
 	connection := &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: []byte(f.ca.PEM)}}
+	expect.Eventually(t, "earlier targets' sockets are closed", func() bool { return f.sockets.Load() == 0 })
 	target, err := New(Config{Connection: connection, Cluster: cluster.Options{QPS: -1, HostAlias: "target"}, Controllers: f.controllers})
 	expect.NoError(t, err)
-	expect.Equal(t, "requests while it was built", len(api.Requests("configmaps", "stream", "list")), 0)
+	expect.Equal(t, "sockets once it is built", f.sockets.Load(), 0)
 
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup

@@ -16,11 +16,12 @@ import (
 // Controller implements controllers.Controller. T is its state for one term,
 // which is built when the term begins and dropped when it ends.
 type Controller[T any] struct {
-	env     controllers.Env
-	newTerm func(*events.Reporter) *T
-	term    atomic.Pointer[T]
-	events  events.Recorder
-	loops   []runner[T]
+	env       controllers.Env
+	newTerm   func(*events.Reporter) *T
+	term      atomic.Pointer[T]
+	events    events.Recorder
+	loops     []runner[T]
+	onTermEnd []func()
 }
 
 // runner is a Loop of whichever key type.
@@ -51,7 +52,13 @@ func (c *Controller[T]) Run(ctx context.Context) {
 	}
 	reporter.Run(ctx)
 	running.Wait()
+	for _, release := range c.onTermEnd {
+		release()
+	}
 }
+
+// OnTermEnd registers a function that releases what a term has started, once its workers have stopped.
+func (c *Controller[T]) OnTermEnd(release func()) { c.onTermEnd = append(c.onTermEnd, release) }
 
 // Ready implements controllers.Controller. It stops at one error, because loops that share an informer would repeat it.
 func (c *Controller[T]) Ready() error {

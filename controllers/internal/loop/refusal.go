@@ -53,6 +53,14 @@ func Classify(err error) error {
 	return err
 }
 
+// ClassifyRead is Classify for a read, which meets no admission: any 403 is a missing permission, however it is worded.
+func ClassifyRead(err error) error {
+	if apierrors.IsForbidden(err) {
+		return &RefusedError{By: Authorizer, Err: err}
+	}
+	return err
+}
+
 // RefusedBy returns zero for an error that is no RefusedError.
 func RefusedBy(err error) Refuser {
 	if refused, ok := errors.AsType[*RefusedError](err); ok {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,8 @@ import (
 
 const (
 	pageTimeout = time.Minute
+	// reflectorBackoffReset is how often client-go starts its backoff afresh.
+	reflectorBackoffReset = 2 * time.Minute
 	// maxRetryAfter bounds the pause that a server can ask for.
 	maxRetryAfter = 30 * time.Second
 )
@@ -41,12 +44,16 @@ type Config struct {
 type ListWatch struct {
 	config Config
 	health health
+	// outageLists keeps lists after outages so rare that the reflector's backoff before each stays near 3 s.
+	outageLists *rate.Limiter
 	// seenNamespace is that of some object in scope.
 	seenNamespace atomic.Pointer[string]
 }
 
 // New returns a ListWatch. It sends no request.
-func New(config Config) *ListWatch { return &ListWatch{config: config} }
+func New(config Config) *ListWatch {
+	return &ListWatch{config: config, outageLists: rate.NewLimiter(rate.Every(reflectorBackoffReset), 2)}
+}
 
 // ListerWatcher is what an informer takes.
 func (lw *ListWatch) ListerWatcher() cache.ListerWatcher {

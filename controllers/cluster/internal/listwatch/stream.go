@@ -37,6 +37,8 @@ type stream struct {
 	listing bool
 	// workedAt is the last time that a request was known to work.
 	workedAt time.Time
+	// owesList is set after an outage. The watch is resumed until the next list is allowed.
+	owesList bool
 
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -96,7 +98,7 @@ func (s *stream) run(ctx context.Context, list watch.Interface) *apierrors.Statu
 			return apierrors.NewResourceExpired(err.Error())
 		default:
 			s.lw.health.failed(ctx, err)
-			if s.isOutage(err) {
+			if s.owesList = s.owesList || s.isOutage(err); s.mustList() {
 				return errOutage
 			}
 		}
@@ -113,6 +115,8 @@ func (s *stream) run(ctx context.Context, list watch.Interface) *apierrors.Statu
 func (s *stream) isOutage(err error) bool {
 	return !apierrors.IsTooManyRequests(err) && !s.workedAt.IsZero() && time.Since(s.workedAt) >= outageAfter
 }
+
+func (s *stream) mustList() bool { return s.owesList && s.lw.outageLists.Allow() }
 
 func (s *stream) watchOnce(ctx context.Context) error {
 	watcher, err := s.lw.open(ctx, s.options)
@@ -157,6 +161,9 @@ func (s *stream) relay(ctx context.Context, watcher watch.Interface) error {
 		if !worked && !s.listing {
 			worked = true
 			s.lw.health.working(ctx)
+		}
+		if s.mustList() {
+			return errOutage
 		}
 	}
 }
