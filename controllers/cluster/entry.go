@@ -39,7 +39,11 @@ func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
 		return shrunk
 	}
 	metadata := object.(metav1.Object)
-	e := &entry[S]{key: cache.MetaObjectToName(metadata).String(), version: metadata.GetResourceVersion()}
+	key, version := cache.MetaObjectToName(metadata).String(), metadata.GetResourceVersion()
+	if recorded := i.recordedWrite(key, version); recorded != nil {
+		return recorded
+	}
+	e := &entry[S]{key: key, version: version}
 	if !i.live {
 		e.summary = i.summarize(object)
 	}

@@ -46,6 +46,16 @@ func (i *Informer[S]) aheadOfStore(e *entry[S]) bool {
 	return err == nil && order > 0
 }
 
+// recordedWrite returns the entry of a write that waits for this echo, which spares summarizing it twice.
+func (i *Informer[S]) recordedWrite(key, version string) *entry[S] {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	if w := i.writes[key]; w != nil && w.entry.version == version {
+		return w.entry
+	}
+	return nil
+}
+
 // takeEcho reports whether the watch has only delivered a write that was recorded.
 func (i *Informer[S]) takeEcho(delivered *entry[S]) bool {
 	i.mu.Lock()

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
@@ -75,7 +77,7 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 
 func (r *rollout) writeCanary(ctx context.Context, canary canaryConfigMap, wanted *bundle.Bundle) (writeOutcome, error) {
 	namespace := canary.status.namespace
-	err := r.writer.publish(ctx, namespace, canary.summary, wanted)
+	err := r.writer.publish(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("namespace", namespace)), namespace, canary.summary, wanted)
 	r.records.noteWrite(ctx, namespace, canary.summary, err, r.clock.Now())
 	r.workers.Add(namespace) // A sync updates its record for the gauge.
 	switch {

@@ -78,7 +78,7 @@ func (w *writer) publish(ctx context.Context, namespace string, current *configM
 	if written.Data[bundle.ConfigMapKey] != b.PEM {
 		return loop.ErrMutated
 	}
-	klog.FromContext(ctx).Info(message, "configMap", configMapIn(namespace), "fingerprint", b.Digest.String()[:12])
+	klog.FromContext(ctx).Info(message, "fingerprint", b.Digest.String()[:12])
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,7 +51,7 @@ type Result struct {
 // Config describes one loop over keys of type K, in a controller with the term state T.
 type Config[T any, K comparable] struct {
 	Name string
-	// Workers is the most syncs that run at once. A worker exists only while it has a key.
+	// Workers is the most syncs that run at once. Workers are started as they are needed.
 	Workers   int
 	Informers []Informer
 	// Keys lists what to sync when a term begins and at each resync.
@@ -126,13 +125,14 @@ func (l *Loop[T, K]) run(ctx context.Context, term *T) {
 
 	syncCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	var dispatcher sync.WaitGroup
-	dispatcher.Go(func() { l.dispatch(ctx, q, func(key K) (Result, error) { return l.sync(syncCtx, term, key) }) })
+	syncKey := func(key K) (Result, error) { return l.sync(syncCtx, term, key) }
+	workers := &pool[K]{queue: q, limit: l.config.Workers, work: func(key K) { l.work(ctx, q, key, syncKey) }}
+	workers.start()
 	l.resyncUntilDone(ctx)
 
 	q.ShutDown()
 	defer time.AfterFunc(stopGrace, abort).Stop()
-	dispatcher.Wait()
+	workers.wait()
 }
 
 func (l *Loop[T, K]) resyncUntilDone(ctx context.Context) {
@@ -157,25 +157,6 @@ func (l *Loop[T, K]) pause(ctx context.Context, duration time.Duration) bool {
 	}
 }
 
-// dispatch starts a worker for each key, and returns when the queue is shut down and they have finished.
-func (l *Loop[T, K]) dispatch(ctx context.Context, q *queue[K], syncKey func(K) (Result, error)) {
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	slots := make(chan struct{}, l.config.Workers)
-	for {
-		// A key leaves the queue only once a slot is free, so that a later one can still go first.
-		slots <- struct{}{}
-		key, shutDown := q.Get()
-		if shutDown {
-			return
-		}
-		workers.Go(func() {
-			defer func() { <-slots }()
-			l.work(ctx, q, key, syncKey)
-		})
-	}
-}
-
 func (l *Loop[T, K]) work(ctx context.Context, q *queue[K], key K, syncKey func(K) (Result, error)) {
 	// A queue that was shut down still hands out its backlog.
 	if ctx.Err() != nil {
@@ -188,7 +169,7 @@ func (l *Loop[T, K]) work(ctx context.Context, q *queue[K], key K, syncKey func(
 	}
 	q.Done(key)
 
-	// After a 429 the worker keeps its slot for a while, or other keys would keep up the load.
+	// After a 429 the worker pauses, or other keys would keep up the load.
 	if apierrors.IsTooManyRequests(err) {
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		l.pause(ctx, min(time.Duration(max(seconds, 1))*time.Second, maxBackoff))

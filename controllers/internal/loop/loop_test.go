@@ -158,7 +158,7 @@ func TestResync(t *testing.T) {
 	})
 }
 
-func TestWorkersExistOnlyWhileTheyHaveAKey(t *testing.T) {
+func TestWorkersExistOnlyWhileThereIsABacklog(t *testing.T) {
 	run(t, func(t *testing.T, env *testenv.Env) {
 		var busy atomic.Int64
 		l := newLoop(t, env, Config[state, string]{
