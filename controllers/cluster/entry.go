@@ -10,8 +10,12 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
+var noMeta metav1.ObjectMeta
+
 // entry is what an informer's store holds in place of an object.
 type entry[S any] struct {
+	// ObjectMeta is always noMeta. It makes an entry a metav1.Object, with no allocation for each use.
+	*metav1.ObjectMeta
 	// key is namespace/name, and shares its bytes with the store's key.
 	key     string
 	version string
@@ -21,10 +25,9 @@ type entry[S any] struct {
 func (e *entry[S]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (e *entry[S]) DeepCopyObject() runtime.Object   { return new(*e) }
 
-// GetObjectMeta is how client-go finds an entry's key and resourceVersion. With no namespace, the name is the key.
-func (e *entry[S]) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Name: e.key, ResourceVersion: e.version}
-}
+// GetName is the whole key, which client-go takes as it is since there is no namespace.
+func (e *entry[S]) GetName() string            { return e.key }
+func (e *entry[S]) GetResourceVersion() string { return e.version }
 
 func nameOf(key string) cache.ObjectName {
 	if namespace, name, namespaced := strings.Cut(key, "/"); namespaced {
@@ -43,7 +46,7 @@ func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
 	if recorded := i.recordedWrite(key, version); recorded != nil {
 		return recorded
 	}
-	e := &entry[S]{key: key, version: version}
+	e := &entry[S]{ObjectMeta: &noMeta, key: key, version: version}
 	if !i.live {
 		e.summary = i.summarize(object)
 	}

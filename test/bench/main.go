@@ -139,10 +139,12 @@ func (b *bench) record(work string, who contestant, value float64) {
 }
 
 // inTurns lets the contestants alternate, so that a drift of the machine falls on all alike.
+// Every other round goes backwards, since a turn also pays for what the one before has left in the server.
 func (b *bench) inTurns(contestants []contestant, turn func(contestant)) {
 	for range b.rounds {
 		for _, who := range contestants {
 			turn(who)
 		}
+		slices.Reverse(contestants)
 	}
 }
