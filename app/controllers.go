@@ -9,6 +9,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/gateway"
 	"github.com/credkeeper/credkeeper/app/internal/target"
 	"github.com/credkeeper/credkeeper/controllers"
+	"github.com/credkeeper/credkeeper/controllers/bootstrapsigner"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
@@ -28,7 +29,8 @@ type descriptor struct {
 	precondition func(*options.Options) error
 	// requiredBy, when set, returns a flag that cannot do without the controller, or "".
 	requiredBy func(*options.Options) string
-	// load, when set, reads files once for the process, so that building a target takes no I/O.
+	// load, when set, opens inputs once for the process, so that building a target takes no I/O.
+	// Home is there already, unless the controller is at home itself.
 	load  func(*process) error
 	build func(controllers.Env, *options.Options) (controllers.Controller, target.Routes, error)
 }
@@ -85,6 +87,13 @@ func descriptors() []descriptor {
 				return withoutRoutes(tokenrequestor.New(env, o.TokenRequestor.Config))
 			},
 		},
+		{
+			name: bootstrapsigner.Name, alias: "bootstrapsigner", offByDefault: true,
+			precondition: func(o *options.Options) error { return outOfScope(o, metav1.NamespacePublic, o.TokenCleaner.Namespace) },
+			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
+				return withoutRoutes(bootstrapsigner.New(env, bootstrapsigner.Config{TokenNamespace: o.TokenCleaner.Namespace}))
+			},
+		},
 	}
 }
 
@@ -92,8 +101,14 @@ func withoutRoutes(controller controllers.Controller, err error) (controllers.Co
 	return controller, nil, err
 }
 
-func loadRootCA(p *process) error {
-	config := &p.options.RootCA.Config
+func loadRootCA(p *process) (err error) {
+	config := &p.options.RootCA
+	// The EndpointSlice lies outside a single namespace.
+	config.InPod = p.inPodOfTarget && p.options.Target.Namespace == ""
+	if config.ConfigMap.Name != "" {
+		config.Source, err = rootca.NewConfigMapSource(p.home.Cluster(), config.ConfigMap, config.ConfigMapKey, p.metrics)
+		return err
+	}
 	if config.File == "" {
 		return nil
 	}

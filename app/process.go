@@ -34,6 +34,8 @@ type process struct {
 	tasks []func(context.Context)
 	// home's controllers run on every replica, and target's on the leader.
 	home, target *target.Target
+	// inPodOfTarget is set if the target is the cluster of the process's own pod.
+	inPodOfTarget bool
 	// elector is nil when this process works without a Lease.
 	elector *election.Elector
 	health  server.Health
@@ -102,17 +104,17 @@ func (p *process) buildTargets(ctx context.Context, choices []choice) error {
 	if err != nil {
 		return err
 	}
-	atHome, atTarget, loadErr := p.load(choices)
+	p.inPodOfTarget = targetSource.IsPod()
 
 	settings := cluster.Options{Name: "home", Version: currentVersion(), QPS: o.Target.QPS, Burst: o.Target.Burst, DryRun: o.Generic.DryRun}
 	if reflect.DeepEqual(homeSource, targetSource) {
 		settings.Namespace = o.Target.Namespace // Home's Events stay inside it too.
 	}
-	var homeErr, targetErr error
-	p.home, homeErr = p.buildTarget(homeConfig, settings, atHome)
+	if p.home, err = p.buildTarget(homeConfig, settings, choices, true); err != nil {
+		return err
+	}
 	settings.Name, settings.Namespace, settings.DisableCache = "target", o.Target.Namespace, o.Target.DisableCache
-	p.target, targetErr = p.buildTarget(targetConfig, settings, atTarget)
-	if err := errors.Join(loadErr, targetErr, homeErr); err != nil {
+	if p.target, err = p.buildTarget(targetConfig, settings, choices, false); err != nil {
 		return err
 	}
 
@@ -131,11 +133,11 @@ func (p *process) buildTargets(ctx context.Context, choices []choice) error {
 	return nil
 }
 
-// load reads the inputs of the controllers that are on, and sorts those by where they act.
-func (p *process) load(choices []choice) (atHome, atTarget []target.Spec, err error) {
+// load reads the inputs of the controllers that are on and act at home, or else on the target.
+func (p *process) load(choices []choice, atHome bool) (specs []target.Spec, err error) {
 	var errs []error
 	for _, c := range choices {
-		if c.off != "" {
+		if c.off != "" || c.atHome != atHome {
 			continue
 		}
 		if c.load != nil {
@@ -144,25 +146,21 @@ func (p *process) load(choices []choice) (atHome, atTarget []target.Spec, err er
 				continue
 			}
 		}
-		spec := target.Spec{Name: c.name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) {
+		specs = append(specs, target.Spec{Name: c.name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) {
 			return c.build(env, &p.options)
-		}}
-		if c.atHome {
-			atHome = append(atHome, spec)
-		} else {
-			atTarget = append(atTarget, spec)
-		}
+		}})
 	}
-	return atHome, atTarget, errors.Join(errs...)
+	return specs, errors.Join(errs...)
 }
 
 // buildTarget returns a target whose credentials follow its kubeconfig.
-func (p *process) buildTarget(config *kubeconfig.Reloader, settings cluster.Options, specs []target.Spec) (*target.Target, error) {
+func (p *process) buildTarget(config *kubeconfig.Reloader, settings cluster.Options, choices []choice, atHome bool) (*target.Target, error) {
+	specs, loadErr := p.load(choices, atHome)
 	t, err := target.New(target.Config{
 		Connection: config.Config(), Origin: config.String(),
 		Cluster: settings, ResyncPeriod: p.options.Target.ResyncPeriod, Controllers: specs,
 	})
-	if err != nil {
+	if err := errors.Join(loadErr, err); err != nil {
 		return nil, err
 	}
 	return t, config.Start(settings.Name, t.Cluster(), p.metrics)

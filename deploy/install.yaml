@@ -53,6 +53,19 @@ metadata:
   labels:
     app.kubernetes.io/instance: credkeeper
     app.kubernetes.io/name: credkeeper
+  name: credkeeper:kube-system:api-server-addresses
+rules:
+  - apiGroups: ["discovery.k8s.io"]
+    resources: [endpointslices]
+    resourceNames: ["kubernetes"]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: credkeeper
+    app.kubernetes.io/name: credkeeper
   name: credkeeper:kube-system:auth-delegator
 rules:
   - apiGroups: [authentication.k8s.io]
@@ -73,6 +86,22 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: credkeeper:kube-system:root-ca-publisher
+subjects:
+  - kind: ServiceAccount
+    name: credkeeper
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: credkeeper
+    app.kubernetes.io/name: credkeeper
+  name: credkeeper:kube-system:api-server-addresses
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: credkeeper:kube-system:api-server-addresses
 subjects:
   - kind: ServiceAccount
     name: credkeeper
@@ -235,6 +264,8 @@ spec:
       labels:
         app.kubernetes.io/instance: credkeeper
         app.kubernetes.io/name: credkeeper
+      annotations:
+        credkeeper.dev/reloads-ca: "true"
     spec:
       serviceAccountName: credkeeper
       automountServiceAccountToken: true

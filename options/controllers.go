@@ -15,6 +15,8 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/controllers/tokencleaner"
 	"github.com/credkeeper/credkeeper/controllers/tokenrequestor"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
 // TokenCleaner configures the token cleaner.
@@ -22,7 +24,7 @@ type TokenCleaner struct{ tokencleaner.Config }
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *TokenCleaner) AddFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&o.Namespace, "token-secret-namespace", metav1.NamespaceSystem, "The namespace of the bootstrap tokens.")
+	fs.StringVar(&o.Namespace, "token-secret-namespace", metav1.NamespaceSystem, "The namespace of the bootstrap tokens, for the cleaner and the signer.")
 	fs.DurationVar(&o.ResyncPeriod, "token-secret-resync", 0, "How often every token is synced again without a change. Defaults to --target-cache-resync-period.")
 	fs.IntVar(&o.Workers, "concurrent-token-cleaner-syncs", 16, "How many tokens are handled at once.")
 	fs.DurationVar(&o.GracePeriod, "token-cleaner-grace-period", 0, "How long a token is kept after it has expired.")
@@ -39,12 +41,28 @@ func (o *TokenCleaner) validate(p *problems) {
 }
 
 // RootCA configures the root CA publisher.
-type RootCA struct{ rootca.Config }
+type RootCA struct {
+	rootca.Config
+	// ConfigMap, in the home cluster, holds the bundle under ConfigMapKey.
+	ConfigMap    types.NamespacedName
+	ConfigMapKey string
+}
+
+// AddAPIServerAddressesFlag adds the flag that the daemon shares with subcommands.
+func AddAPIServerAddressesFlag(fs *pflag.FlagSet, value *string) {
+	fs.StringVar(value, "api-server-addresses", "",
+		"The API servers that a root CA must verify: host:port separated by commas, endpoints for those of the Service kubernetes, "+
+			"or none to ask the kubeconfig's address 16 times. Defaults to endpoints in a pod of the target, and otherwise to none.")
+}
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *RootCA) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.File, "root-ca-file", "",
 		"The PEM bundle to keep in every namespace. Without it, only ConfigMaps that are missing or hold no certificate are written.")
+	fs.Var(&namespacedName{&o.ConfigMap}, "root-ca-configmap", "The ConfigMap in the home cluster that holds the bundle, in place of --root-ca-file. An edit needs no kubelet to arrive.")
+	fs.StringVar(&o.ConfigMapKey, "root-ca-configmap-key", "ca.crt", "The key of --root-ca-configmap that holds the bundle.")
+	fs.BoolVar(&o.ClusterInfo, "root-ca-cluster-info", false, "Also keep the CA in kube-public/cluster-info, which joining nodes trust, equal to the bundle.")
+	AddAPIServerAddressesFlag(fs, &o.APIServerAddresses)
 	fs.IntVar(&o.Workers, "concurrent-root-ca-syncs", 16, "How many namespaces are handled at once.")
 	fs.BoolVar(&o.SkipVerify, "root-ca-skip-verify", false, "Publish a bundle even if, unlike the one now published, it does not verify the API server's certificate.")
 	fs.BoolVar(&o.ReplaceImmutable, "root-ca-replace-immutable", false, "Delete and recreate a ConfigMap that must change but is immutable.")
@@ -53,6 +71,13 @@ func (o *RootCA) AddFlags(fs *pflag.FlagSet) {
 
 func (o *RootCA) validate(p *problems) {
 	p.atLeastOne("concurrent-root-ca-syncs", o.Workers)
+	p.check(o.File == "" || o.ConfigMap.Name == "", "root-ca-configmap", "it cannot go with --root-ca-file: choose one")
+	p.check(o.ConfigMap.Name != bundle.ConfigMapName, "root-ca-configmap", "the publisher writes that ConfigMap: copy the bundle to one of another name")
+	p.check(o.ConfigMap.Name == "" || len(validation.IsConfigMapKey(o.ConfigMapKey)) == 0, "root-ca-configmap-key", "use letters, digits, '-', '_' and '.'")
+	p.check(!o.ClusterInfo || o.File != "" || o.ConfigMap.Name != "", "root-ca-cluster-info", "there is no bundle to put there: set --root-ca-configmap or --root-ca-file")
+	if _, err := apiservers.ParseAddresses(o.APIServerAddresses); err != nil {
+		p.check(false, "api-server-addresses", err.Error())
+	}
 	if o.ClusterTrustBundle != "" {
 		p.objectName("root-ca-cluster-trust-bundle", o.ClusterTrustBundle)
 	}

@@ -72,6 +72,8 @@ func (o *Options) Validate() error {
 	}
 	found.check(o.RootCA.ClusterTrustBundle == "" || o.Target.Namespace == "", "root-ca-cluster-trust-bundle",
 		"it is cluster-wide, so it cannot go with --target-namespace: drop one")
+	found.check(!o.RootCA.ClusterInfo || o.Target.Namespace == "", "root-ca-cluster-info",
+		"it concerns the whole cluster, so it cannot go with --target-namespace: drop one")
 	found.check(!o.Gateway.Enabled || o.Serving.SecurePort != 0, "prometheus-gateway", "it is served on the HTTPS port: set --secure-port")
 	return errors.Join(found...)
 }

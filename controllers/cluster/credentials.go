@@ -14,7 +14,8 @@ import (
 )
 
 // UpdateCredentials switches every client to config's credentials and CA, once
-// the server has accepted them. On an error the old ones stay in use.
+// the server has accepted them. If it accepts only one of the two, that one is
+// taken up, and the error is about the other.
 func (c *Cluster) UpdateCredentials(ctx context.Context, config *rest.Config) error {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
@@ -60,5 +61,11 @@ func (c *Cluster) OnCAChange(handler func()) { c.caChanged.add(handler) }
 // API server presents to a client that asks for serverName, or for the
 // connection's own name if that is empty. It is nil for a server without TLS.
 func (c *Cluster) ServingCertificates(ctx context.Context, serverName string) ([]*x509.Certificate, error) {
-	return c.connection.ServingCertificates(ctx, serverName)
+	return c.ServingCertificatesAt(ctx, "", serverName)
+}
+
+// ServingCertificatesAt is ServingCertificates for the server at a host:port, or
+// for the connection's own if that is empty. An IP address as serverName sends no SNI.
+func (c *Cluster) ServingCertificatesAt(ctx context.Context, address, serverName string) ([]*x509.Certificate, error) {
+	return c.connection.ServingCertificates(ctx, address, serverName)
 }

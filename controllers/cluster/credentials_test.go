@@ -41,13 +41,13 @@ func TestUpdateCredentials(t *testing.T) {
 	expect.NoError(t, c.UpdateCredentials(t.Context(), config("second", ca.PEM+added.PEM)))
 	expect.NoError(t, c.UpdateCredentials(t.Context(), inPod))
 	expect.Error(t, c.UpdateCredentials(t.Context(), config("bad", ca.PEM)), "401")
-	expect.Error(t, c.UpdateCredentials(t.Context(), config("other", added.PEM)), "unknown authority")
+	expect.Error(t, c.UpdateCredentials(t.Context(), config("beside-a-wrong-ca", added.PEM)), "unknown authority")
 	expect.Error(t, c.UpdateCredentials(t.Context(), elsewhere), "another server")
 
 	response, err := client.Get(server.URL)
 	expect.NoError(t, err)
 	expect.NoError(t, response.Body.Close())
-	expect.Equal(t, "token", *lastToken.Load(), "Bearer third")
+	expect.Equal(t, "token", *lastToken.Load(), "Bearer beside-a-wrong-ca")
 	expect.Equal(t, "CA, which does not follow the pod's file", c.CA(), ca.PEM+added.PEM)
 	expect.Equal(t, "changes of the CA", caChanges, 1)
 }

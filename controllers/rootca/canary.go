@@ -64,6 +64,9 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 
 	status := &canary.status
 	status.exists, status.hasBundle, status.lastWriter = true, canary.summary.hasBundle(wanted), canary.summary.writer.Value()
+	if r.wanted.predates(wanted, namespace, canary.summary) {
+		status.newer = canary.summary.parsed
+	}
 	if status.hasBundle && canary.summary.writtenAt != 0 {
 		now, err := r.cluster.Now(ctx)
 		if err != nil {

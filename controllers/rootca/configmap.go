@@ -1,8 +1,8 @@
 package rootca
 
 import (
-	"bytes"
 	"cmp"
+	"slices"
 	"sync/atomic"
 	"unique"
 
@@ -29,7 +29,7 @@ type configMapSummary struct {
 	// description is the annotation's text, if that is all the metadata that an
 	// update would have to keep. Otherwise the update begins with a read.
 	description unique.Handle[string]
-	// parsed is kube-system's bundle, if it passes the checks of a file.
+	// parsed is what clients would trust. It is kept only for the protected namespaces.
 	parsed *bundle.Bundle
 	// writer is the field manager that last set the bundle, and writtenAt when, in Unix seconds.
 	writer    unique.Handle[string]
@@ -42,7 +42,10 @@ type configMapSummary struct {
 }
 
 // summarizer spares parsing the same bundle once for every namespace.
-type summarizer struct{ lastValid atomic.Pointer[bundle.Digest] }
+type summarizer struct {
+	protected []string
+	lastValid atomic.Pointer[bundle.Digest]
+}
 
 func (s *summarizer) hasCertificate(content string, digest bundle.Digest) bool {
 	if last := s.lastValid.Load(); last != nil && *last == digest {
@@ -66,7 +69,7 @@ func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
 		tidy:      len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
 	}
 	c.hasCertificate = s.hasCertificate(content, digest)
-	writer := lastWriter(configMap)
+	writer := bundle.LastWrite(configMap, bundle.ConfigMapKey)
 	c.writer = unique.Make(cmp.Or(writer.Manager, "unknown"))
 	if writer.Time != nil {
 		c.writtenAt = writer.Time.Unix()
@@ -75,23 +78,10 @@ func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
 	if text != "" && len(text) <= maxKeptDescription && foreign == 0 && configMap.Immutable == nil {
 		c.description = unique.Make(text)
 	}
-	if configMap.Namespace == metav1.NamespaceSystem {
-		c.parsed, _ = bundle.Parse(content)
+	if slices.Contains(s.protected, configMap.Namespace) {
+		c.parsed = bundle.Read(content)
 	}
 	return c
-}
-
-// lastWriter returns the manager that owns the bundle's key, or else the newest.
-func lastWriter(configMap *corev1.ConfigMap) (newest metav1.ManagedFieldsEntry) {
-	for _, entry := range configMap.ManagedFields {
-		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+bundle.ConfigMapKey+`"`)) {
-			return entry
-		}
-		if !entry.Time.Before(newest.Time) {
-			newest = entry
-		}
-	}
-	return newest
 }
 
 // hasBundle reports whether the ConfigMap exists, with exactly b's bytes.

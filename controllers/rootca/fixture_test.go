@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
@@ -29,9 +31,11 @@ type fixture struct {
 	old, new *testcert.Pair
 	// outside and inside are the server's certificates, by the name asked for.
 	outside, inside atomic.Pointer[testcert.Pair]
-	publisher       *publisher
-	source          *testSource
-	stop            func()
+	// servers, when set, takes the place of those two.
+	servers   atomic.Pointer[apiservers.Survey]
+	publisher *publisher
+	source    *testSource
+	stop      func()
 }
 
 // newFixture has the old CA published in kube-system, kube-public and two tenants' namespaces.
@@ -64,9 +68,8 @@ func (f *fixture) start(content string, config Config) {
 		config.Source = f.source
 	}
 	var err error
-	f.publisher, err = newPublisher(f.Env.Env, config)
+	f.publisher, err = newPublisher(f.Env.Env, config, f.probe)
 	expect.NoError(f.t, err)
-	f.publisher.guard.chainFor = f.chainFor
 	f.resume()
 }
 
@@ -76,11 +79,25 @@ func (f *fixture) resume() {
 	testenv.Pass(0)
 }
 
-func (f *fixture) chainFor(_ context.Context, serverName string) ([]*x509.Certificate, error) {
-	if serverName == inClusterName {
-		return []*x509.Certificate{f.inside.Load().Certificate}, nil
+func (f *fixture) probe(context.Context) apiservers.Survey {
+	if survey := f.servers.Load(); survey != nil {
+		return apiservers.Survey{Chains: slices.Clone(survey.Chains), Failures: survey.Failures}
 	}
-	return []*x509.Certificate{f.outside.Load().Certificate}, nil
+	return apiservers.Survey{Sampled: true, Chains: []apiservers.Chain{chainAt("outside", f.outside.Load()), chainAt("inside", f.inside.Load())}}
+}
+
+func chainAt(route string, leaf *testcert.Pair) apiservers.Chain {
+	return apiservers.Chain{Route: route, Certificates: []*x509.Certificate{leaf.Certificate}}
+}
+
+// message returns that of the first Event with a reason, or "".
+func (f *fixture) message(reason string) string {
+	for _, event := range f.API.Events() {
+		if event.Reason == reason {
+			return event.Message
+		}
+	}
+	return ""
 }
 
 func (f *fixture) parse(content string) *bundle.Bundle {
@@ -170,6 +187,8 @@ func (s *testSource) Current() (string, <-chan struct{}, error) {
 	defer s.mu.Unlock()
 	return s.pem, s.changed, nil
 }
+
+func (s *testSource) Ready() error { return nil }
 
 func (s *testSource) set(pem string) {
 	s.mu.Lock()

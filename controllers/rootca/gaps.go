@@ -54,7 +54,9 @@ func (g *gapFiller) connectionBundle() (*bundle.Bundle, error) {
 	if last := g.lastParsed.Load(); last != nil && last.PEM == content {
 		return last, nil
 	}
-	parsed, err := bundle.Parse(content)
-	g.lastParsed.Store(parsed)
-	return parsed, err
+	if parsed := bundle.Read(content); parsed != nil {
+		g.lastParsed.Store(parsed)
+		return parsed, nil
+	}
+	return bundle.Parse(content) // This says what is wrong with it.
 }

@@ -2,28 +2,26 @@ package rootca
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"k8s.io/klog/v2"
-
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
-
-// inClusterName is a name by which pods know the API server. The server may
-// answer to it with another certificate than it shows to the outside.
-const inClusterName = "kubernetes.default.svc"
 
 // verdict is the guard's answer on a new bundle.
 type verdict struct {
 	outcome outcome
-	// inUse is the published bundle to keep meanwhile, with locksOut and perhaps with noAnswer.
+	// inUse is the published bundle to keep meanwhile, if there is one and the new one does not pass.
 	inUse *bundle.Bundle
-	// issuer signed the server's certificate that the new bundle does not verify.
-	issuer string
+	// finding completes a sentence about the new bundle, with locksOut and unverified.
+	finding string
+	// subject is what the finding is about. A hold is reported again when that changes.
+	subject string
+	// sampled is set if the servers' addresses are unknown, so that one may have been missed.
+	sampled bool
 }
 
 type outcome int
@@ -32,9 +30,9 @@ const (
 	notAsked outcome = iota
 	// noAnswer means that the guard could not find out.
 	noAnswer
-	// locksOut means that a published bundle verifies a certificate which the new one does not.
+	// locksOut means that some pod might no longer reach some API server.
 	locksOut
-	// unverified means that neither verifies any, so pods must reach another endpoint than we do.
+	// unverified means that the bundle locks no one out, but could not be shown to work.
 	unverified
 	safe
 )
@@ -42,42 +40,63 @@ const (
 func (v verdict) passed() bool { return v.outcome == safe || v.outcome == unverified }
 
 // judge compares a new bundle with those now published, most trusted first.
-func judge(wanted *bundle.Bundle, inUse []*bundle.Bundle, chains [][]*x509.Certificate, now time.Time) verdict {
-	verified := len(chains) == 0
-	for _, chain := range chains {
-		if wanted.Verifies(chain, now) {
-			verified = true
-			continue
-		}
-		for _, published := range inUse {
-			if published.Verifies(chain, now) {
-				return verdict{outcome: locksOut, inUse: published, issuer: chain[0].Issuer.String()}
-			}
+func judge(wanted *bundle.Bundle, inUse []*bundle.Bundle, servers apiservers.Survey, now time.Time) verdict {
+	v := verdict{outcome: locksOut, sampled: servers.Sampled}
+	if len(inUse) > 0 {
+		v.inUse = inUse[0]
+	}
+	verified := len(servers.Chains) == 0
+	for _, chain := range servers.Chains {
+		trust := wanted.Trust(chain.Certificates, now)
+		verified = verified || trust != bundle.Untrusted
+		v.subject = chain.Route
+		better := slices.IndexFunc(inUse, func(b *bundle.Bundle) bool { return b.Trust(chain.Certificates, now) > trust })
+		switch {
+		case better >= 0 && trust == bundle.GoOnly:
+			v.inUse, v.finding = inUse[better], fmt.Sprintf("unlike the one now published, it lacks the root CA of %v, so OpenSSL clients would be locked out. Keep the root in the bundle", chain)
+			return v
+		case better >= 0:
+			v.inUse, v.finding = inUse[better], fmt.Sprintf("unlike the one now published, it does not verify %v, so pods would be locked out. Keep that CA in the bundle until the server has a new certificate", chain)
+			return v
+		case chain.Listed && trust == bundle.Untrusted:
+			v.finding = fmt.Sprintf("it does not verify %v, which pods reach. Add that CA to the bundle", chain)
+			return v
 		}
 	}
-	if !verified {
-		return verdict{outcome: unverified, issuer: chains[0][0].Issuer.String()}
+
+	// A bundle that only adds certificates cannot lock anyone out of a server that is away.
+	onlyAdds := !slices.ContainsFunc(inUse, func(b *bundle.Bundle) bool { return !wanted.Contains(b) })
+	switch {
+	case len(servers.Failures) > 0 && !onlyAdds:
+		v.subject = "unreachable"
+		v.finding = fmt.Sprintf("it drops a CA, and not every API server could be asked (%v). Bring that one back, or correct --api-server-addresses", servers.Failures[0])
+		return v
+	case len(servers.Failures) > 0:
+		return verdict{outcome: unverified, sampled: v.sampled, finding: fmt.Sprintf("not every API server could be asked (%v). It drops no CA, so it locks no one out", servers.Failures[0])}
+	case !verified:
+		return verdict{outcome: unverified, sampled: v.sampled, finding: fmt.Sprintf(
+			"neither it nor the one now published verifies %v. That is fine if pods reach another endpoint; if not, correct the bundle", servers.Chains[0])}
 	}
-	return verdict{outcome: safe}
+	return verdict{outcome: safe, sampled: v.sampled}
 }
 
-// guard finds out whether a bundle would lock pods out of the API server.
+// guard finds out whether a bundle would lock pods out of an API server.
 type guard struct {
-	skip     bool
-	view     *view
-	chainFor func(ctx context.Context, serverName string) ([]*x509.Certificate, error)
-	now      func(context.Context) (time.Time, error)
+	skip  bool
+	view  *view
+	probe func(context.Context) apiservers.Survey
+	now   func(context.Context) (time.Time, error)
 }
 
-// guardCheck is the guard's work on one bundle in one sync. It asks the server
+// guardCheck is the guard's work on one bundle in one sync. It asks the servers
 // only once, however many namespaces are tried as the canary.
 type guardCheck struct {
 	guard            *guard
 	wanted, approved *bundle.Bundle
 	// copies holds the bundle of each namespace that has been read, or nil for one that is unusable.
-	copies map[string]*bundle.Bundle
-	chains [][]*x509.Certificate
-	now    time.Time
+	copies  map[string]*bundle.Bundle
+	servers apiservers.Survey
+	now     time.Time
 }
 
 func (g *guard) newCheck(wanted, approved *bundle.Bundle) *guardCheck {
@@ -96,20 +115,20 @@ func (c *guardCheck) verdict(ctx context.Context, canary, content string) (verdi
 	if content == c.wanted.PEM && len(inUse) == 0 {
 		return verdict{outcome: safe}, nil // Nothing changes.
 	}
-	if err := c.askServer(ctx); err != nil {
+	if err := c.askServers(ctx); err != nil {
 		v := verdict{outcome: noAnswer}
 		if len(inUse) > 0 {
 			v.inUse = inUse[0]
 		}
 		return v, err
 	}
-	return judge(c.wanted, inUse, c.chains, c.now), nil
+	return judge(c.wanted, inUse, c.servers, c.now), nil
 }
 
 // bundlesInUse returns what the wanted bundle would replace, the likeliest to be
 // current first. A tenant's copy counts only if it is the canary's, and comes last.
 func (c *guardCheck) bundlesInUse(ctx context.Context, canary, content string) ([]*bundle.Bundle, error) {
-	inCanary, _ := bundle.Parse(content)
+	inCanary := bundle.Read(content)
 	protected, inUse := c.guard.view.protectedNamespaces(), []*bundle.Bundle{c.approved}
 	if slices.Contains(protected, canary) {
 		inUse = slices.Insert(inUse, 0, inCanary)
@@ -134,32 +153,13 @@ func (c *guardCheck) bundlesInUse(ctx context.Context, canary, content string) (
 	return slices.DeleteFunc(inUse, func(b *bundle.Bundle) bool { return b == nil || sameBundle(b, c.wanted) }), nil
 }
 
-func (c *guardCheck) askServer(ctx context.Context) error {
+func (c *guardCheck) askServers(ctx context.Context) (err error) {
 	if !c.now.IsZero() {
 		return nil
 	}
-	chains, chainsErr := c.guard.chains(ctx)
-	now, nowErr := c.guard.now(ctx)
-	if err := errors.Join(chainsErr, nowErr); err != nil {
-		return err
+	if c.servers = c.guard.probe(ctx); len(c.servers.Chains) == 0 && len(c.servers.Failures) > 0 {
+		return errors.Join(c.servers.Failures...)
 	}
-	c.chains, c.now = chains, now
-	return nil
-}
-
-// chains returns the certificates that the server presents under each name.
-func (g *guard) chains(ctx context.Context) ([][]*x509.Certificate, error) {
-	outside, err := g.chainFor(ctx, "")
-	if err != nil {
-		return nil, fmt.Errorf("fetching the API server's certificate: %w", err)
-	}
-	// A load balancer that routes by name refuses this one for good, so a
-	// failure cannot stop the rollout. Ask twice, in case it was a passing one.
-	inside, err := g.chainFor(ctx, inClusterName)
-	if err != nil {
-		if inside, err = g.chainFor(ctx, inClusterName); err != nil {
-			klog.FromContext(ctx).V(2).Info("The API server does not answer to its in-cluster name from here", "err", err)
-		}
-	}
-	return slices.DeleteFunc([][]*x509.Certificate{outside, inside}, func(chain []*x509.Certificate) bool { return len(chain) == 0 }), nil
+	c.now, err = c.guard.now(ctx)
+	return err
 }

@@ -46,7 +46,7 @@ func newMetrics(registerer prometheus.Registerer, controller *loop.Controller[te
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
 		}, []string{"code"}),
 		term:       controller.Term,
-		held:       describe("credkeeper_root_ca_held", "1 while the file's bundle is held back, because it would lock pods out of the API server."),
+		held:       describe("credkeeper_root_ca_held", "1 while a new bundle is held back, because it would lock pods out of the API server."),
 		contested:  describe("credkeeper_root_ca_contested", "1 while the rollout is in conflict with the writer that the label names.", "field_manager"),
 		bundleInfo: describe("credkeeper_root_ca_bundle_info", "1, with the SHA-256 of the bundle that new namespaces get.", "fingerprint"),
 		expires: describe("credkeeper_root_ca_certificate_expiry_timestamp_seconds",
@@ -105,7 +105,7 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 	}
 	gauge(m.bundleInfo, 1, published.Digest.String())
 	for _, certificate := range published.Certificates {
-		gauge(m.expires, float64(certificate.NotAfter.Unix()), certificate.Subject.String(), bundle.DigestOf(string(certificate.Raw)).String())
+		gauge(m.expires, float64(certificate.NotAfter.Unix()), certificate.Subject.String(), bundle.Fingerprint(certificate))
 	}
 }
 

@@ -19,7 +19,9 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/clusterinfo"
 	"github.com/credkeeper/credkeeper/internal/events"
 )
 
@@ -41,6 +43,14 @@ type Config struct {
 	ReplaceImmutable bool
 	// ClusterTrustBundle, when set, names one in which to keep the certificates too.
 	ClusterTrustBundle string
+	// ClusterInfo keeps the CA in kube-public/cluster-info equal to the bundle. It needs a Source.
+	ClusterInfo bool
+	// APIServerAddresses are those that pods reach, each of which the bundle must
+	// verify: host:port separated by commas, "endpoints" for those of the Service
+	// kubernetes, or "none" to ask the connection's own address several times.
+	APIServerAddresses string
+	// InPod makes "endpoints" the default where RBAC allows it, in place of "none".
+	InPod bool
 }
 
 // publisher holds what outlives a term.
@@ -66,19 +76,23 @@ type term struct {
 	rollout *rollout
 	// published is the bundle that new namespaces get, for the metrics.
 	published atomic.Pointer[bundle.Bundle]
-	// trustBundleBackoff belongs to the ClusterTrustBundle's one worker.
-	trustBundleBackoff conflictBackoff
+	// Each of these belongs to the one worker of its object.
+	trustBundleBackoff, clusterInfoBackoff conflictBackoff
 }
 
-// planWorkers are the loops that carry out a plan. trustBundle may be nil.
-type planWorkers struct{ namespaces, trustBundle *loop.Loop[term, string] }
+// planWorkers are the loops that carry out a plan.
+type planWorkers struct {
+	namespaces *loop.Loop[term, string]
+	// others each keep one further object.
+	others []*loop.Loop[term, string]
+}
 
 func (w *planWorkers) Add(namespace string) { w.namespaces.Add(namespace) }
 
 func (w *planWorkers) AddAll() {
 	w.namespaces.AddAll()
-	if w.trustBundle != nil {
-		w.trustBundle.AddAll()
+	for _, other := range w.others {
+		other.AddAll()
 	}
 }
 
@@ -100,14 +114,21 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		}
 		config.Source = file
 	}
-	p, err := newPublisher(env, config)
+	if config.ClusterInfo && config.Source == nil {
+		return nil, errors.New("rootca.Config.ClusterInfo needs a Source or a File")
+	}
+	servers, err := apiservers.NewProber(env.Cluster, config.APIServerAddresses, config.InPod)
+	if err != nil {
+		return nil, fmt.Errorf("rootca.Config.APIServerAddresses: %w", err)
+	}
+	p, err := newPublisher(env, config, servers.Probe)
 	if err != nil {
 		return nil, err
 	}
 	return p.controller, nil
 }
 
-func newPublisher(env controllers.Env, config Config) (*publisher, error) {
+func newPublisher(env controllers.Env, config Config, probe func(context.Context) apiservers.Survey) (*publisher, error) {
 	p := &publisher{cluster: env.Cluster, clock: env.Clock}
 	p.controller = loop.NewController(env, p.newTerm)
 	clients, err := newClients(env.Cluster.Config(Name))
@@ -118,12 +139,17 @@ func newPublisher(env controllers.Env, config Config) (*publisher, error) {
 		return nil, err
 	}
 	p.writer = newWriter(clients, p.view.configMaps, config.ReplaceImmutable)
-	p.guard = &guard{skip: config.SkipVerify, view: p.view, chainFor: env.Cluster.ServingCertificates, now: env.Cluster.Now}
+	p.guard = &guard{skip: config.SkipVerify, view: p.view, probe: probe, now: env.Cluster.Now}
 	if p.metrics, err = newMetrics(env.Metrics, p.controller); err != nil {
 		return nil, err
 	}
-	if err := p.addWorkers(config); err != nil {
+	if err := errors.Join(p.addWorkers(config.Workers), p.addTrustBundle(config.ClusterTrustBundle), p.addLockoutMonitor(env)); err != nil {
 		return nil, err
+	}
+	if config.ClusterInfo {
+		if err := p.addClusterInfo(); err != nil {
+			return nil, err
+		}
 	}
 	if config.Source == nil {
 		p.followSystemBundle()
@@ -146,10 +172,10 @@ func (p *publisher) newTerm(problems *events.Reporter) *term {
 	return t
 }
 
-func (p *publisher) addWorkers(config Config) (err error) {
+func (p *publisher) addWorkers(workers int) (err error) {
 	p.workers.namespaces, err = loop.New(p.controller, loop.Config[term, string]{
 		Name:         Name,
-		Workers:      config.Workers,
+		Workers:      workers,
 		Informers:    p.view.informers(),
 		Keys:         p.view.namespaceNames,
 		HighPriority: p.view.lacksConfigMap,
@@ -161,22 +187,51 @@ func (p *publisher) addWorkers(config Config) (err error) {
 	}
 	// Pods wait for a new namespace's ConfigMap, and trust an edited one.
 	p.view.onChange(p.workers.namespaces.AddFirst)
-	if config.ClusterTrustBundle == "" {
+	return nil
+}
+
+func (p *publisher) addTrustBundle(name string) error {
+	if name == "" {
 		return nil
 	}
 	trust := &trustBundle{cluster: p.cluster, clock: p.clock}
 	// A standby would not notice that the version which it watches is gone.
 	p.controller.OnTermEnd(trust.stopWatching)
-	p.workers.trustBundle, err = loop.New(p.controller, loop.Config[term, string]{
+	worker, err := loop.New(p.controller, loop.Config[term, string]{
 		Name:      Name + "/trust-bundle",
 		Workers:   1,
 		Informers: p.view.informers(),
-		Keys:      func() []string { return []string{config.ClusterTrustBundle} },
+		Keys:      func() []string { return []string{name} },
 		LogKey:    "name",
 		Sync:      trust.sync,
 	})
-	trust.onChange = p.workers.trustBundle.Add
+	trust.onChange, p.workers.others = worker.Add, append(p.workers.others, worker)
 	return err
+}
+
+func (p *publisher) addClusterInfo() error {
+	info, err := newClusterInfo(p.cluster, p.clock, p.view.client)
+	if err != nil {
+		return err
+	}
+	worker, err := loop.New(p.controller, loop.Config[term, string]{
+		Name:      Name + "/cluster-info",
+		Workers:   1,
+		Informers: []loop.Informer{info.informer},
+		Keys:      func() []string { return []string{clusterinfo.Name} },
+		Sync:      info.sync,
+	})
+	info.informer.OnChange(func(cache.ObjectName) { worker.AddAll() })
+	p.workers.others = append(p.workers.others, worker)
+	return err
+}
+
+func (p *publisher) addLockoutMonitor(env controllers.Env) error {
+	problems := events.NewRecorder(p.cluster).NewReporter()
+	monitor := newLockoutMonitor(p.guard, env.Clock, problems)
+	p.cluster.Go(problems.Run)
+	p.cluster.Go(monitor.run)
+	return env.Metrics.Register(monitor.gauge)
 }
 
 // followSystemBundle has everything synced again when one of the gap filler's inputs changes.
@@ -190,7 +245,7 @@ func (p *publisher) followSystemBundle() {
 }
 
 func (p *publisher) addRollout(source Source) error {
-	p.wanted = newWantedBundle(source)
+	p.wanted = newWantedBundle(source, p.view)
 	worker, err := loop.New(p.controller, loop.Config[term, string]{
 		Name:      Name + "/rollout",
 		Workers:   1,

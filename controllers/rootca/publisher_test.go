@@ -48,10 +48,14 @@ func TestWithoutAFileOnlyGapsAreFilled(t *testing.T) {
 		f.expectBundle(f.both(), "kube-system", "b", "c")
 		f.states(3, 2, 0)
 
-		// The fake connection has no CA of its own to fall back on.
 		f.put(configMap("kube-system", f.both()+f.new.KeyPEM))
 		f.put(namespace("d"))
-		f.expectBundle("", "d")
+		f.expectBundle(f.both(), "d")
+
+		// The fake connection has no CA of its own to fall back on.
+		f.put(configMap("kube-system", "junk"))
+		f.put(namespace("e"))
+		f.expectBundle("", "e")
 		expect.Equal(t, "Events", f.API.Warnings(), []string{"RootCAUnknown"})
 	})
 }

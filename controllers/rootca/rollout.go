@@ -98,6 +98,7 @@ func (r *rollout) advance(ctx context.Context, check *guardCheck, namespace stri
 		case writeCanary:
 			o.write, err = r.writeCanary(ctx, canary, check.wanted)
 		case endSync:
+			r.reportGuardFailure(ctx, s, err)
 			return loop.Result{RequeueAfter: step.recheckAfter}, err
 		}
 	}
@@ -137,15 +138,36 @@ func logTransition(ctx context.Context, previous, s rolloutState) {
 const (
 	heldKey     = "rollout/held"
 	conflictKey = "rollout/conflict"
+	waitingKey  = "rollout/waiting"
+	guardKey    = "rollout/guard"
 )
+
+// guardGrace is how long the guard may have no answer before that is reported.
+const guardGrace = 10 * time.Second
+
+func (r *rollout) reportGuardFailure(ctx context.Context, s rolloutState, err error) {
+	if s.failingSince.IsZero() {
+		r.problems.Resolve(guardKey)
+	} else if err != nil && r.clock.Since(s.failingSince) >= guardGrace {
+		r.problems.Report(ctx, guardKey, events.Problem{Reason: "RootCAGuardFailing", Cause: err, Message: fmt.Sprintf(
+			"Not publishing the bundle %.12s, because it cannot be checked against the API servers", s.wanted.Digest)})
+	}
+}
 
 func (r *rollout) reportTransition(ctx context.Context, previous, s rolloutState, canary canaryConfigMap) {
 	sameChange := s.wanted == previous.wanted
 	switch {
 	case s.phase != phaseHeld:
 		r.problems.Resolve(heldKey)
-	case previous.phase != phaseHeld:
+	case previous.phase != phaseHeld || previous.verdict.subject != s.verdict.subject:
 		r.problems.Report(ctx, heldKey, heldProblem(s.wanted, s.verdict))
+	}
+	if s.phase != phaseWaiting {
+		r.problems.Resolve(waitingKey)
+	} else {
+		r.problems.Report(ctx, waitingKey, events.Problem{Reason: "RootCASourceBehind", Message: fmt.Sprintf(
+			"Waiting up to %v for the source of the root CA to change: another replica has rolled out the bundle %.12s since this one got %.12s.",
+			sourceDelay, s.plan.bundle.Digest, s.wanted.Digest)})
 	}
 	switch {
 	case s.otherWriter == "":
@@ -160,13 +182,11 @@ func (r *rollout) reportTransition(ctx context.Context, previous, s rolloutState
 	}
 	if s.verdict.outcome == unverified && (!sameChange || previous.verdict.outcome != unverified) {
 		r.problems.Notify(ctx, events.Problem{Reason: "RootCAUnverified", Message: fmt.Sprintf(
-			"Publishing the bundle %.12s, though neither it nor the one now published verifies the API server's certificate from here (issued by %s). "+
-				"That is fine if pods reach another endpoint; if not, correct the file.", s.wanted.Digest, s.verdict.issuer)})
+			"Publishing the bundle %.12s, though %s.", s.wanted.Digest, s.verdict.finding)})
 	}
 }
 
 func heldProblem(wanted *bundle.Bundle, v verdict) events.Problem {
 	return events.Problem{Reason: "RootCAHeld", Message: fmt.Sprintf(
-		"Holding back the bundle %.12s: unlike the one now published, it does not verify the API server's certificate (issued by %s), so pods would be locked out. "+
-			"Keep that CA in the file until the server has a new certificate, or pass --root-ca-skip-verify.", wanted.Digest, v.issuer)}
+		"Holding back the bundle %.12s: %s, or pass --root-ca-skip-verify.", wanted.Digest, v.finding)}
 }

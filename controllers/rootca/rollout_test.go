@@ -56,7 +56,7 @@ func TestLockoutIsHeldUntilTheServerChanges(t *testing.T) {
 		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 1)
 
 		f.serve(f.new)
-		testenv.Pass(recheckHold + canaryPeriod)
+		testenv.Pass(recheckHold + quietPeriod + canaryPeriod)
 		f.expectBundle(f.new.PEM, "kube-system", "a", "b", "c", "d")
 		expect.Equal(t, "held", f.Metric("credkeeper_root_ca_held"), 0)
 	})
@@ -75,7 +75,7 @@ func TestGuard(t *testing.T) {
 		"neither bundle verifies": {
 			prepare: func(f *fixture) { f.serve(testcert.NewCA(f.t, "other")) }, published: true, events: []string{"RootCAUnverified"},
 		},
-		"overridden": {prepare: func(*fixture) {}, config: Config{SkipVerify: true}, published: true},
+		"overridden": {prepare: func(*fixture) {}, config: Config{SkipVerify: true}, published: true, events: []string{"RootCALockout"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, f *fixture) {

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
@@ -18,6 +19,8 @@ type Source interface {
 	// a channel that is closed on the next change. refused says why the source
 	// could not take newer content, while that lasts.
 	Current() (pem string, changed <-chan struct{}, refused error)
+	// Ready says why the source may be out of date, or returns nil.
+	Ready() error
 }
 
 // wantedBundle is the last good bundle of a Source. It is kept current on every
@@ -27,10 +30,21 @@ type wantedBundle struct {
 	bundle  atomic.Pointer[bundle.Bundle]
 	refused atomic.Pointer[error]
 	synced  chan struct{}
+
+	view *view
+	// baseline is what was published when the bundle came.
+	baseline atomic.Pointer[baseline]
 }
 
-func newWantedBundle(source Source) *wantedBundle {
-	w := &wantedBundle{source: source, synced: make(chan struct{})}
+// baseline tells, without comparing clocks, whether a ConfigMap was written after a bundle came.
+type baseline struct {
+	bundle *bundle.Bundle
+	// copies has the protected namespaces that could be read, with nil for a missing ConfigMap.
+	copies map[string]*configMapSummary
+}
+
+func newWantedBundle(source Source, view *view) *wantedBundle {
+	w := &wantedBundle{source: source, view: view, synced: make(chan struct{})}
 	w.refresh()
 	return w
 }
@@ -50,9 +64,14 @@ func (w *wantedBundle) refresh() <-chan struct{} {
 
 // follow calls onChange for each new bundle, and report with each refusal or nil.
 func (w *wantedBundle) follow(ctx context.Context, onChange func(), report func(context.Context, error)) {
+	select {
+	case <-w.view.configMaps.Synced():
+	case <-ctx.Done():
+	}
 	for ctx.Err() == nil {
 		last := w.bundle.Load()
 		changed := w.refresh()
+		w.takeBaseline(ctx)
 		if b := w.bundle.Load(); b != last {
 			klog.FromContext(ctx).Info("The root CA has a new bundle", "fingerprint", b.Digest.String(), "certificates", len(b.Certificates))
 			onChange()
@@ -65,13 +84,36 @@ func (w *wantedBundle) follow(ctx context.Context, onChange func(), report func(
 	}
 }
 
+func (w *wantedBundle) takeBaseline(ctx context.Context) {
+	taken := &baseline{bundle: w.bundle.Load(), copies: map[string]*configMapSummary{}}
+	if last := w.baseline.Load(); last != nil && last.bundle == taken.bundle {
+		return
+	}
+	for _, namespace := range w.view.protectedNamespaces() {
+		if current, err := w.view.read(ctx, namespace); err == nil {
+			taken.copies[namespace] = current
+		}
+	}
+	w.baseline.Store(taken)
+}
+
+// predates reports whether a replica of ours has put another bundle in a namespace since b came.
+func (w *wantedBundle) predates(b *bundle.Bundle, namespace string, current *configMapSummary) bool {
+	taken := w.baseline.Load()
+	if taken == nil || taken.bundle != b || current.hasBundle(b) || current.writer.Value() != cluster.FieldManager {
+		return false
+	}
+	before, known := taken.copies[namespace]
+	return known && (before == nil || before.digest != current.digest || before.writtenAt != current.writtenAt)
+}
+
 // Synced implements loop.Informer.
 func (w *wantedBundle) Synced() <-chan struct{} { return w.synced }
 
 // Ready implements loop.Informer.
 func (w *wantedBundle) Ready() error {
-	if w.bundle.Load() != nil {
-		return nil
+	if err := w.source.Ready(); err != nil || w.bundle.Load() != nil {
+		return err
 	}
 	return fmt.Errorf("there is no root CA to publish: %w", cmp.Or(*w.refused.Load(), errors.New("waiting for its source")))
 }

@@ -1,6 +1,7 @@
 package rootca
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
@@ -10,12 +11,18 @@ const (
 	// canaryPeriod is how long a bundle must stay in the canary namespace before it goes to all.
 	canaryPeriod = 2 * time.Second
 	recheckHold  = 5 * time.Second
+	// quietPeriod is how long the guard must pass a held bundle when it can only sample the servers.
+	quietPeriod = 30 * time.Second
+	// sourceDelay is twice as long as the kubelet takes to deliver an edit.
+	sourceDelay = 3 * time.Minute
 )
 
 // phase is how far the wanted bundle has come. docs/architecture.md has the diagram.
 type phase string
 
 const (
+	// phaseWaiting gives a new leader's source time to deliver what another replica has rolled out.
+	phaseWaiting phase = "waiting"
 	// phaseVerifying waits for the guard's first verdict. The plan stays as it was.
 	phaseVerifying phase = "verifying"
 	// phaseHeld keeps back a bundle that would lock pods out.
@@ -41,6 +48,10 @@ type rolloutState struct {
 	backoff     conflictBackoff
 	// otherWriter is set from a conflict until the canary passes.
 	otherWriter string
+	// waitUntil is when a new leader stops waiting for its source. It is zero for a bundle that came in the term.
+	waitUntil time.Time
+	// quietSince is since when the guard has passed a held bundle, and failingSince since when it has had no answer.
+	quietSince, failingSince time.Time
 }
 
 // observation is what one sync has found out so far.
@@ -62,6 +73,8 @@ type canaryStatus struct {
 	// lastWriter set the ConfigMap's content at least age ago.
 	lastWriter string
 	age        time.Duration
+	// newer is the canary's bundle, if another replica wrote it after our source last changed.
+	newer *bundle.Bundle
 }
 
 type writeOutcome int
@@ -91,7 +104,13 @@ const (
 // only with a bundle that has passed the guard and then stayed in the canary.
 func next(s rolloutState, o observation) (rolloutState, step) {
 	if s.wanted != o.wanted {
-		s = rolloutState{phase: phaseVerifying, wanted: o.wanted, approved: s.approved, plan: s.plan}
+		s = s.begin(o)
+	}
+	if left := s.waitUntil.Sub(o.now); left > 0 && o.canary.newer != nil && s.verdict.outcome == notAsked {
+		s.phase, s.plan = phaseWaiting, plan{bundle: o.canary.newer, goal: o.canary.newer, policy: fillGaps}
+		return s, step{recheckAfter: left}
+	} else if s.phase == phaseWaiting {
+		s.phase = phaseVerifying
 	}
 	if !o.canary.hasBundle || o.canary.namespace != s.plan.canary {
 		s.canarySince = time.Time{}
@@ -112,10 +131,17 @@ func next(s rolloutState, o observation) (rolloutState, step) {
 			return s, step{action: askGuard}
 		}
 	case noAnswer:
-		return s.withoutVerdict(o.verdict), step{recheckAfter: recheckHold}
+		return s.withoutVerdict(o), step{recheckAfter: recheckHold}
 	case locksOut:
 		return s.holdRollout(o.verdict), step{recheckAfter: recheckHold}
 	case safe, unverified:
+		s.failingSince = time.Time{}
+		// One good answer may come from the one server that is ready.
+		if s.phase == phaseHeld && o.verdict.sampled {
+			if s.quietSince = cmp.Or(s.quietSince, o.now); o.now.Sub(s.quietSince) < quietPeriod {
+				return s, step{recheckAfter: recheckHold}
+			}
+		}
 		s.verdict = o.verdict
 	}
 
@@ -136,6 +162,15 @@ func next(s rolloutState, o observation) (rolloutState, step) {
 	}
 }
 
+// begin starts on a new bundle, and keeps what the workers are doing.
+func (s rolloutState) begin(o observation) rolloutState {
+	begun := rolloutState{phase: phaseVerifying, wanted: o.wanted, approved: s.approved, plan: s.plan}
+	if s.wanted == nil {
+		begun.waitUntil = o.now.Add(sourceDelay)
+	}
+	return begun
+}
+
 // pause gives new namespaces the wanted bundle, and leaves the others as they are.
 func (s rolloutState) pause(in phase, o observation) rolloutState {
 	s.phase, s.plan = in, plan{bundle: s.wanted, goal: s.wanted, policy: createOnly, canary: o.canary.namespace}
@@ -148,19 +183,19 @@ func (s rolloutState) enforce(canary string) rolloutState {
 }
 
 // withoutVerdict gives new namespaces the bundle in use, so that they need not wait for the guard.
-func (s rolloutState) withoutVerdict(v verdict) rolloutState {
+func (s rolloutState) withoutVerdict(o observation) rolloutState {
 	if s.plan.bundle == nil {
-		s.plan.bundle = v.inUse
+		s.plan.bundle = o.verdict.inUse
 	}
-	s.plan.goal = s.wanted
+	s.plan.goal, s.quietSince, s.failingSince = s.wanted, time.Time{}, cmp.Or(s.failingSince, o.now)
 	return s
 }
 
 func (s rolloutState) holdRollout(v verdict) rolloutState {
-	s.phase, s.verdict, s.canarySince, s.otherWriter = phaseHeld, v, time.Time{}, ""
+	s = rolloutState{phase: phaseHeld, wanted: s.wanted, approved: s.approved, verdict: v, backoff: s.backoff}
 	s.plan = plan{bundle: v.inUse, goal: s.wanted, policy: fillGaps}
 	// A bundle that was only found in the cluster is not imposed on other namespaces.
-	if sameBundle(v.inUse, s.approved) {
+	if v.inUse != nil && sameBundle(v.inUse, s.approved) {
 		s.plan.policy = overwriteAll
 	}
 	return s

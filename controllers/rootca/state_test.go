@@ -38,7 +38,7 @@ func (e *evidence) note(o observation) {
 	if o.write == writeSucceeded {
 		e.canarySince = o.now
 	}
-	e.allowed[o.verdict.inUse] = true
+	e.allowed[o.verdict.inUse], e.allowed[o.canary.newer] = true, true
 	e.allowed[o.wanted] = e.allowed[o.wanted] || e.guardPassed
 	if e.guardPassed && o.canary.hasBundle && o.now.Sub(e.canarySince) >= canaryPeriod {
 		e.proven[o.wanted] = true
@@ -70,6 +70,9 @@ func TestPropertyOnlyABundleThatPassedGuardAndCanaryOverwritesNamespaces(t *test
 			}
 			now = now.Add(rapid.SampledFrom([]time.Duration{0, time.Second, canaryPeriod, time.Minute}).Draw(t, "pause"))
 			o := observation{now: now, wanted: wanted, canary: drawCanary(t)}
+			if o.canary.lastWriter != "" && rapid.Bool().Draw(t, "by another replica") {
+				o.canary.newer = &bundle.Bundle{Digest: bundle.Digest{9}}
+			}
 			for steps, todo := 0, (step{action: -1}); todo.action != endSync; steps++ {
 				seen.note(o)
 				s, todo = next(s, o)
@@ -85,7 +88,7 @@ func TestPropertyOnlyABundleThatPassedGuardAndCanaryOverwritesNamespaces(t *test
 					t.Fatal("it writes the canary without a verdict from this sync")
 				case todo.action == askGuard:
 					o.verdict.outcome = rapid.SampledFrom([]outcome{safe, safe, unverified, locksOut, noAnswer}).Draw(t, "verdict")
-					if !o.verdict.passed() {
+					if o.verdict.sampled = rapid.Bool().Draw(t, "sampled"); !o.verdict.passed() {
 						o.verdict.inUse = rapid.SampledFrom(bundles).Filter(func(b *bundle.Bundle) bool { return b != wanted }).Draw(t, "in use")
 					}
 				case todo.action == writeCanary:
@@ -94,7 +97,7 @@ func TestPropertyOnlyABundleThatPassedGuardAndCanaryOverwritesNamespaces(t *test
 			}
 		}
 	})
-	if len(reached) != 5 {
+	if len(reached) != 6 {
 		t.Errorf("the property was tried only in the phases %v", reached)
 	}
 }

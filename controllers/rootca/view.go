@@ -37,6 +37,7 @@ func summarizeNamespace(namespace *metav1.PartialObjectMetadata) namespaceSummar
 
 func newView(c *cluster.Cluster, client corev1client.ConfigMapsGetter) (v *view, err error) {
 	v = &view{client: client, only: c.Namespace()}
+	v.summarizer.protected = v.protectedNamespaces()
 	v.configMaps, err = cluster.Watch(c, cluster.Scope{
 		Resource:      corev1.SchemeGroupVersion.WithResource("configmaps"),
 		Namespace:     v.only,
@@ -142,14 +143,26 @@ func (v *view) allHave(ctx context.Context, b *bundle.Bundle) (some string, err 
 	return some, nil
 }
 
-// otherBundleIn returns a namespace's bundle if it is not wanted and passes the checks of a file.
+// otherBundleIn returns a namespace's bundle as clients read it, if it is not wanted.
 func (v *view) otherBundleIn(ctx context.Context, namespace string, wanted *bundle.Bundle) (*bundle.Bundle, error) {
 	if current, err := v.read(ctx, namespace); err != nil || current == nil || current.hasBundle(wanted) {
 		return nil, err
 	}
 	_, content, err := v.readLive(ctx, namespace)
-	parsed, _ := bundle.Parse(content)
-	return parsed, err
+	return bundle.Read(content), err
+}
+
+// publishedBundle returns that of the first protected namespace that has one, or nil.
+func (v *view) publishedBundle(ctx context.Context) *bundle.Bundle {
+	for _, namespace := range v.protectedNamespaces() {
+		if v.lacksConfigMap(namespace) {
+			continue
+		}
+		if current, _ := v.read(ctx, namespace); current != nil && current.parsed != nil {
+			return current.parsed
+		}
+	}
+	return nil
 }
 
 func configMapIn(namespace string) cache.ObjectName {

@@ -45,6 +45,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} namespaces refuse the root CA bundle."
+      - alert: CredkeeperRootCALockout
+        expr: max by (namespace, job) (credkeeper_root_ca_lockout) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The published root CA does not verify an API server, so pods are locked out.
       - alert: CredkeeperRootCAHeld
         expr: max by (namespace, job) (credkeeper_root_ca_held) == 1
         for: 5m

@@ -9,7 +9,8 @@ imagePullSecrets: []
 
 replicas: 2
 
-# As --controllers. A controller that is off gets no permissions.
+# As --controllers. A controller that is off gets no permissions. "*" leaves out
+# token-requestor and bootstrapsigner.
 controllers: ["*"]
 
 leaderElection:
@@ -26,6 +27,7 @@ target:
   # Install nothing but the target's RBAC, bound to this user: the one in that kubeconfig.
   rbacOnlyForUser: ""
 
+# Where the bootstrap tokens are, for the cleaner and the signer.
 tokenCleaner:
   namespace: kube-system
 
@@ -43,6 +45,11 @@ rootCA:
   replaceImmutable: false
   # Also keep the certificates in the ClusterTrustBundle of this name.
   clusterTrustBundle: ""
+  # Also keep the CA in kube-public/cluster-info, which joining nodes trust.
+  clusterInfo: false
+  # The API servers that the bundle must verify, each host:port. By default those of
+  # the Service kubernetes, or with target.kubeconfig or target.namespace none.
+  apiServerAddresses: []
 
 # The Prometheus that the daemon calls. To be scraped, see serviceMonitor.
 prometheus:

@@ -10,9 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/credkeeper/credkeeper/internal/files"
@@ -158,31 +156,4 @@ func HoldsCertificate(content string) bool {
 		}
 	}
 	return false
-}
-
-// Verifies reports whether a client that trusts only b accepts a server's
-// chain, leaf first, at the given time. Host names are left aside.
-func (b *Bundle) Verifies(chain []*x509.Certificate, now time.Time) bool {
-	_, err := chain[0].Verify(x509.VerifyOptions{
-		Roots:         pool(b.Certificates),
-		Intermediates: pool(chain[1:]),
-		CurrentTime:   now,
-	})
-	return err == nil
-}
-
-// SameCertificates reports whether two bundles trust the same set, in any order and layout.
-func (b *Bundle) SameCertificates(other *Bundle) bool {
-	return len(b.Certificates) == len(other.Certificates) &&
-		!slices.ContainsFunc(b.Certificates, func(c *x509.Certificate) bool {
-			return !slices.ContainsFunc(other.Certificates, c.Equal)
-		})
-}
-
-func pool(certificates []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, certificate := range certificates {
-		pool.AddCert(certificate)
-	}
-	return pool
 }

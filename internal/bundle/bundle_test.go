@@ -80,6 +80,6 @@ func TestCompare(t *testing.T) {
 	expect.Equal(t, "other", parse(a.PEM).SameCertificates(parse(b.PEM)), false)
 
 	chain := []*x509.Certificate{b.Server(t).Certificate, b.Certificate}
-	expect.Equal(t, "verified by its CA", parse(a.PEM+b.PEM).Verifies(chain, time.Now()), true)
-	expect.Equal(t, "verified by another", parse(a.PEM).Verifies(chain, time.Now()), false)
+	expect.Equal(t, "verified by its CA", parse(a.PEM+b.PEM).Trust(chain, time.Now()), Trusted)
+	expect.Equal(t, "verified by another", parse(a.PEM).Trust(chain, time.Now()), Untrusted)
 }

@@ -9,53 +9,69 @@ import (
 	"github.com/credkeeper/credkeeper/internal/files"
 )
 
-// File is a bundle on disk, as a source for any number of publishers.
-type File struct {
-	path string
-
+// Latest is the last good bundle of a source, for any number of readers. The zero value has none.
+type Latest struct {
 	mu      sync.Mutex
 	pem     string
 	refused error
 	changed chan struct{}
 }
 
+// Set takes a good bundle.
+func (l *Latest) Set(b *Bundle) { l.update(func() { l.pem, l.refused = b.PEM, nil }) }
+
+// Refuse keeps the bundle, and notes why newer content could not be taken.
+func (l *Latest) Refuse(err error) { l.update(func() { l.refused = err }) }
+
+func (l *Latest) update(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+// Current returns the bundle or "", a channel that is closed on the next change, and any refusal.
+func (l *Latest) Current() (pem string, changed <-chan struct{}, refused error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	return l.pem, l.changed, l.refused
+}
+
+// File is a bundle on disk.
+type File struct {
+	Latest
+	path string
+}
+
 // OpenFile fails unless the file holds a bundle that is fit to publish.
 func OpenFile(path string) (*File, error) {
-	first, err := Load(path)
-	if err != nil {
-		return nil, err
+	f := &File{path: path}
+	return f, f.reload()
+}
+
+func (f *File) reload() error {
+	loaded, err := Load(f.path)
+	if err == nil {
+		f.Set(loaded)
 	}
-	return &File{path: path, pem: first.PEM, changed: make(chan struct{})}, nil
+	return err
 }
 
 // Follow hands spawn the task that keeps Current up to date.
 func (f *File) Follow(metrics prometheus.Registerer, spawn func(task func(context.Context))) error {
 	return files.Follower{
-		Name:  "root-ca",
-		Paths: func() []string { return []string{f.path} },
-		Reload: func(context.Context) error {
-			loaded, err := Load(f.path)
-			if err == nil {
-				f.update(func() { f.pem = loaded.PEM })
-			}
-			return err
-		},
-		Report: func(_ context.Context, err error) { f.update(func() { f.refused = err }) },
+		Name:   "root-ca",
+		Paths:  func() []string { return []string{f.path} },
+		Reload: func(context.Context) error { return f.reload() },
+		Report: func(_ context.Context, err error) { f.Refuse(err) },
 	}.Start(metrics, spawn)
 }
 
-func (f *File) update(change func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	change()
-	close(f.changed)
-	f.changed = make(chan struct{})
-}
-
-// Current returns the last good bundle, a channel that is closed on the next
-// change, and why the file's present content was refused, if it was.
-func (f *File) Current() (pem string, changed <-chan struct{}, refused error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.pem, f.changed, f.refused
-}
+// Ready returns nil, since a file that was opened is always followed.
+func (f *File) Ready() error { return nil }

@@ -36,14 +36,19 @@ type Follower struct {
 	failing prometheus.Gauge
 }
 
+// NewFailingGauge returns the gauge for one kind of file, or for what takes that file's place.
+func NewFailingGauge(name string) prometheus.Gauge {
+	return prometheus.NewGauge(prometheus.GaugeOpts{
+		Name:        "credkeeper_file_reload_failing",
+		Help:        "1 while a followed file cannot be used.",
+		ConstLabels: prometheus.Labels{"file": name},
+	})
+}
+
 // Start registers the follower's metric, and hands spawn the task that follows
 // the files until its context ends.
 func (f Follower) Start(metrics prometheus.Registerer, spawn func(task func(context.Context))) error {
-	f.failing = prometheus.NewGauge(prometheus.GaugeOpts{
-		Name:        "credkeeper_file_reload_failing",
-		Help:        "1 while a followed file cannot be used.",
-		ConstLabels: prometheus.Labels{"file": f.Name},
-	})
+	f.failing = NewFailingGauge(f.Name)
 	if err := metrics.Register(f.failing); err != nil {
 		return err
 	}

@@ -59,6 +59,9 @@ func (l *loader) load(source Source) (*rest.Config, error) {
 	case user == nil && context.AuthInfo != "":
 		return nil, fmt.Errorf("context %q needs a user %q: add it", name, context.AuthInfo)
 	}
+	if source.IsPod() {
+		l.addPublishedCA(cluster)
+	}
 	if err := errors.Join(l.inlineCluster(cluster), l.inlineUser(user)); err != nil {
 		return nil, err
 	}
@@ -135,6 +138,38 @@ func (l *loader) inlineCluster(cluster *api.Cluster) error {
 		return fmt.Errorf("%s: %w", where, err)
 	}
 	return nil
+}
+
+// addPublishedCA has a pod also trust what its namespace does, so that it can start while its own bundle is held.
+func (l *loader) addPublishedCA(cluster *api.Cluster) {
+	published, err := files.Read(podPublishedCAFile, files.MaxPEM)
+	l.paths = append(l.paths, podPublishedCAFile)
+	if err != nil {
+		return // Only some pods have it.
+	}
+	own, _ := files.Read(PodCAFile, files.MaxPEM) // The published one is enough.
+	l.paths = append(l.paths, PodCAFile)
+	// client-go refuses all of a CA file for one corrupt block.
+	if trusted := bundle.Read(string(own) + "\n" + string(published)); trusted != nil {
+		cluster.CertificateAuthority, cluster.CertificateAuthorityData = "", []byte(trusted.PEM)
+	}
+}
+
+// TrustedCA returns the CA of a kubeconfig file's current context, or of its only cluster.
+func TrustedCA(path string) (string, error) {
+	config, err := parse(path)
+	if err != nil {
+		return "", err
+	}
+	clusters := slices.Collect(maps.Values(config.Clusters))
+	if context := config.Contexts[config.CurrentContext]; context != nil && config.Clusters[context.Cluster] != nil {
+		clusters = []*api.Cluster{config.Clusters[context.Cluster]}
+	}
+	if len(clusters) != 1 {
+		return "", fmt.Errorf("%s has %d clusters and no current-context: set one", path, len(clusters))
+	}
+	err = new(loader).inline(&clusters[0].CertificateAuthority, &clusters[0].CertificateAuthorityData)
+	return string(clusters[0].CertificateAuthorityData), err
 }
 
 func (l *loader) inlineUser(user *api.AuthInfo) error {

@@ -17,6 +17,8 @@ import (
 const (
 	PodTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 	PodCAFile    = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+	// podPublishedCAFile is where the chart projects kube-root-ca.crt when PodCAFile is the bundle to publish.
+	podPublishedCAFile = "/var/run/secrets/kubernetes.io/serviceaccount/published-ca.crt"
 )
 
 // Source is a place to find credentials: kubeconfig files, or else the pod's own.
@@ -80,6 +82,9 @@ func (c Choice) home() (Source, error) {
 	}
 	return Source{Origin: "~/.kube/config", Files: []string{path}, Context: c.Context}, nil
 }
+
+// IsPod reports whether the source is the pod's own service account.
+func (s Source) IsPod() bool { return s.PodServer != "" }
 
 // InPod reports whether the process runs in a Kubernetes pod.
 func InPod() bool {

@@ -20,6 +20,7 @@ const (
 	manyCPU         = "CPU for that rollout (s)"
 	defaultRate     = "The same rollout with default flags (writes/s)"
 	fewSeconds      = "New bundle to 1,000 namespaces, from process start (s)"
+	editSeconds     = "Edit of --root-ca-configmap to 1,000 namespaces, default flags (s)"
 	idleMemory      = "Memory, idle (MiB)"
 	fewMemory       = "Memory, rollout to 1,000 namespaces (MiB)"
 	manyMemory      = "Memory, rollout to 10,000 namespaces (MiB)"
@@ -36,7 +37,7 @@ const (
 
 func allWork() []string {
 	return []string{
-		manyRate, manySeconds, manyCPU, defaultRate, fewSeconds,
+		manyRate, manySeconds, manyCPU, defaultRate, fewSeconds, editSeconds,
 		idleMemory, fewMemory, manyMemory, convergedMemory, unrelatedMemory, largeMemory,
 		restartWrites, restartReads, namespaceP50, namespaceP99, tokenRate, gatewayAdded,
 	}

@@ -55,6 +55,7 @@ func suites() []suite {
 		{"idle", (*bench).idle},
 		{"latency", (*bench).latency},
 		{"rollout", (*bench).rollouts},
+		{"edit", (*bench).edit},
 		{"large-bundle", (*bench).largeBundle},
 		{"tokens", (*bench).expireTokens},
 	}
@@ -64,7 +65,7 @@ func main() {
 	s := fullSize()
 	flag.IntVar(&s.rounds, "rounds", s.rounds, "how often each figure is measured; the median is reported")
 	flag.IntVar(&s.many, "namespaces", s.many, "the size of the large cluster")
-	only := flag.String("only", "", "the suites to run, among idle,latency,rollout,large-bundle,tokens; none only redraws the report")
+	only := flag.String("only", "", "the suites to run, among idle,latency,rollout,edit,large-bundle,tokens; none only redraws the report")
 	out := flag.String("out", "dist/bench", "where results are kept, by Kubernetes version, with the table and chart of them all")
 	withRelease := flag.Bool("release", true, "also measure the last release, and compare with it")
 	flag.Func("flag", "a further flag for credkeeper; may be repeated", func(value string) error {

@@ -131,6 +131,26 @@ func (b *bench) idle() {
 	b.inTurns(b.programs(), func(who contestant) { b.record(idleMemory, who, b.peakAtRest(who, bundle, b.idleFor)) })
 }
 
+// edit times a running daemon from an edit of its source until the last namespace has it.
+func (b *bench) edit() {
+	bundle := b.newBundle(0)
+	b.growTo(b.few, bundle)
+	source := rootCA(bundle)
+	source.Namespace, source.Name = metav1.NamespaceSystem, "cluster-ca"
+	b.cluster.PutConfigMap(b.t, source)
+	// With no Lease, every revision is a write of the rollout.
+	defer b.start(credkeeper, bundle, "--root-ca-file=", "--root-ca-configmap=kube-system/cluster-ca", "--leader-elect=false").Kill()
+	b.inTurns([]contestant{credkeeper}, func(who contestant) {
+		b.awaitWorking(bundle)
+		bundle = b.newBundle(0)
+		source.Data["ca.crt"] = string(bundle)
+		base, started := b.revision(), time.Now()
+		b.cluster.PutConfigMap(b.t, source)
+		b.record(editSeconds, who, b.awaitRevision(base+1+len(b.namespaces)).at.Sub(started).Seconds())
+		b.verify(bundle)
+	})
+}
+
 func (b *bench) largeBundle() {
 	b.growTo(b.few, b.newBundle(b.largeBundleKB*1000))
 	b.inTurns(b.programs(), func(who contestant) {

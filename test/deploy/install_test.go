@@ -184,7 +184,7 @@ func TestManifestInstallsWithOneApply(t *testing.T) {
 	assert.Empty(t, s.owned(t, allKinds))
 }
 
-func TestOnlyPublisherMountsNoPublishedCA(t *testing.T) {
+func TestOnlyPublisherNeedsNoPublishedCA(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	bundle := harness.Bundle(s.CA, harness.NewCA(t, "next"))
@@ -195,7 +195,13 @@ func TestOnlyPublisherMountsNoPublishedCA(t *testing.T) {
 	template := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: s.podSpec(t)}
 	pod, err := s.Client.CoreV1().Pods(s.namespace).Create(t.Context(), template, metav1.CreateOptions{})
 	require.NoError(t, err)
-	assert.NotContains(t, pod.Spec.String(), harness.RootCAConfigMap)
+	for _, volume := range pod.Spec.Volumes {
+		for _, source := range volume.Projected.Sources {
+			if source.ConfigMap != nil {
+				assert.Equal(t, new(true), source.ConfigMap.Optional, source.ConfigMap.Name)
+			}
+		}
+	}
 	assert.Contains(t, pod.Spec.String(), "MountPath:/var/run/secrets/kubernetes.io/serviceaccount,")
 
 	s.startReplica(t)

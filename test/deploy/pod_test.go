@@ -10,7 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/credkeeper/credkeeper/test/harness"
 )
@@ -67,6 +69,9 @@ func (s site) project(t *testing.T, volume *corev1.ProjectedVolumeSource) string
 		switch {
 		case source.ConfigMap != nil:
 			configMap, err := core.ConfigMaps(s.namespace).Get(t.Context(), source.ConfigMap.Name, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) && ptr.Deref(source.ConfigMap.Optional, false) {
+				continue
+			}
 			require.NoError(t, err)
 			writeKeys(t, dir, configMap.Data, source.ConfigMap.Items)
 		case source.Secret != nil:

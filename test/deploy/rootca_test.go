@@ -50,6 +50,31 @@ func TestRootCAValuesBringTheirPermissions(t *testing.T) {
 	s.expectAccess(t, s.user(), false, granted...)
 }
 
+func TestJoiningValuesBringNarrowPermissions(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	onConfigMap := func(verb, namespace, name string) action {
+		return action{Verb: verb, Resource: "configmaps", Namespace: namespace, Name: name}
+	}
+	onSlice := func(name string) action {
+		return action{Verb: "get", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault, Name: name}
+	}
+	granted := []action{onConfigMap("update", metav1.NamespacePublic, "cluster-info"), onConfigMap("watch", s.namespace, "cluster-ca")}
+	s.putCA(t, "cluster-ca", s.CA.PEM)
+	s.install(t, "--set=rootCA.configMap=cluster-ca,rootCA.clusterInfo=true", "--set=controllers={*,-tokencleaner,bootstrapsigner}")
+	s.expectAccess(t, s.user(), true, append(granted, onSlice("kubernetes"), action{Verb: "get", Resource: "secrets", Namespace: kubeSystem})...)
+	s.expectAccess(t, s.user(), false, onSlice("other"), action{Verb: "delete", Resource: "secrets", Namespace: kubeSystem},
+		onConfigMap("update", metav1.NamespacePublic, "other"), onConfigMap("update", s.namespace, "cluster-ca"), onConfigMap("watch", s.namespace, "other"))
+	assert.Empty(t, s.podSpec(t).Volumes, "the bundle needs no kubelet")
+	r := s.startReplica(t)
+	s.WaitForRootCA(t, kubeSystem, s.CA.PEM)
+	s.expectNothingForbidden(t, r, s.user())
+
+	s.install(t, "--set=rootCA.configMap=cluster-ca,rbac.create=false")
+	s.expectAccess(t, s.user(), false, granted...)
+	assert.Contains(t, s.podSpec(t).Containers[0].Args, "--root-ca-file=/etc/credkeeper/root-ca/ca.crt")
+}
+
 const plainScrapeConfig = `
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
@@ -78,4 +103,6 @@ func TestRootCATroublesRaiseAlerts(t *testing.T) {
 	harness.ReplaceFile(t, path, bundle)
 	s.StartKCM(t, "--controllers=root-ca-cert-publisher", "--root-ca-file="+harness.WriteFile(t, "ca.crt", s.CA.PEM))
 	p.waitFor(t, `ALERTS{alertname="CredkeeperRootCAContested", field_manager="kube-controller-manager"}`)
+	s.SwapCA(t, harness.NewCA(t, "unpublished"))
+	p.waitFor(t, `ALERTS{alertname="CredkeeperRootCALockout", severity="critical"}`)
 }

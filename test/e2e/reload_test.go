@@ -61,14 +61,14 @@ func TestNewTargetCredentialsAreTakenUp(t *testing.T) {
 func TestABrokenTargetKubeconfigIsRefused(t *testing.T) {
 	t.Parallel()
 	const unknownToken = "no-server-knows-this-token"
-	wrongCA, otherServer := shared.Admin(t), shared.Admin(t)
+	wrongCA, otherServer := shared.WithToken(unknownToken), shared.Admin(t)
 	wrongCA.CAData = harness.NewCA(t, "wrong").PEM
 	otherServer.Host = shared.CA.Serve(t, &listener{}).URL
 	for name, broken := range map[string][]byte{
 		"empty":          nil,
 		"not YAML":       []byte("{token: " + unknownToken),
 		"unknown token":  kubeconfigText(t, shared.WithToken(unknownToken)),
-		"wrong CA":       kubeconfigText(t, wrongCA),
+		"wrong CA too":   kubeconfigText(t, wrongCA),
 		"another server": kubeconfigText(t, otherServer),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -71,7 +71,7 @@ func TestReportsNeedOnlyToRead(t *testing.T) {
 
 	reader, byName := s.User(t, user), harness.Rule("configmaps", "get", "list")
 	byName.ResourceNames = []string{harness.RootCAConfigMap, harness.TrackingConfigMap}
-	assert.Contains(t, s.output(t, 1, reader, "wait-root-ca", flag), "forbidden")
+	assert.Contains(t, s.output(t, 1, reader, "wait-root-ca", flag, "--timeout=0"), "forbidden")
 	s.Grant(t, user, "", byName, harness.Rule("namespaces", "list"))
 	assert.Regexp(t, `(?s)CN=next.*secrets is forbidden`, s.output(t, 1, reader, "status"))
 	s.Grant(t, user, kubeSystem, harness.Rule("secrets", "list"), harness.Rule("leases.coordination.k8s.io", "get"))
@@ -110,7 +110,7 @@ func TestReportsNeedOnlyToRead(t *testing.T) {
 		s.PutConfigMap(t, rootCA(metav1.NamespaceDefault, bundle))
 		s.PutConfigMap(t, rootCA(stale, bundle))
 		require.Zero(t, waiting.Wait(t))
-		assert.Regexp(t, `(?s)6 of 6 namespaces\n.*running pods.*kubelets.*cluster-info.*token Secrets`, waiting.Log(t))
+		assert.Regexp(t, `(?s)6 of 6 namespaces\n.*running pods.*kubelets.*cluster-info.*token Secrets.*check-rotation`, waiting.Log(t))
 		assert.NotContains(t, waiting.Log(t), "\r")
 	})
 

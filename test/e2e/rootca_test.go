@@ -104,11 +104,11 @@ func TestRootCAFillsGapsWithoutAFile(t *testing.T) {
 	require.Zero(t, d.Stop(t))
 	s.WaitForRootCA(t, valid.Namespace, foreign)
 
-	// A copy in kube-system that fails the checks must not spread.
+	// Only the certificates of a copy in kube-system may spread.
 	_, key := s.CA.Issue(t)
 	s.PutConfigMap(t, rootCA(kubeSystem, slices.Concat(rotated, key)))
 	s.start(t, controllers(rootCAPublisher))
-	s.WaitForRootCA(t, s.Namespace(t), s.CA.PEM)
+	s.WaitForRootCA(t, s.Namespace(t), rotated)
 }
 
 func TestRootCAFallsBackToTheKubeconfig(t *testing.T) {

@@ -26,7 +26,10 @@ const (
 	trustBundleFlag = "--root-ca-cluster-trust-bundle=" + trustBundleName
 )
 
-type trustBundles struct{ dynamic.ResourceInterface }
+type trustBundles struct {
+	dynamic.ResourceInterface
+	version string
+}
 
 // withTrustBundles starts a control plane that serves them, in the version that its release has.
 func withTrustBundles(t *testing.T) (*site, trustBundles) {
@@ -41,7 +44,7 @@ func withTrustBundles(t *testing.T) (*site, trustBundles) {
 	s := newSite(t, harness.StartCluster(t, options), kubeSystem)
 	client, err := dynamic.NewForConfig(s.Admin(t))
 	require.NoError(t, err)
-	return s, trustBundles{client.Resource(served.WithResource("clustertrustbundles"))}
+	return s, trustBundles{client.Resource(served.WithResource("clustertrustbundles")), served.String()}
 }
 
 func (b trustBundles) waitFor(t *testing.T, limit time.Duration, want []byte) (object *unstructured.Unstructured) {
@@ -130,7 +133,7 @@ func TestRootCAFollowsTheClusterTrustBundleToANewVersion(t *testing.T) {
 	client, err := dynamic.NewForConfig(s.Admin(t))
 	require.NoError(t, err)
 	in := func(version string) trustBundles {
-		return trustBundles{client.Resource(schema.GroupVersionResource{Group: "certificates.k8s.io", Version: version, Resource: "clustertrustbundles"})}
+		return trustBundles{ResourceInterface: client.Resource(schema.GroupVersionResource{Group: "certificates.k8s.io", Version: version, Resource: "clustertrustbundles"})}
 	}
 	// With no Lease to lose, no new term makes it look again.
 	s.publish(t, s.CA.PEM, trustBundleFlag, "--leader-elect=false")

@@ -22,6 +22,8 @@ type CA struct {
 
 	certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
+	// chain follows each certificate that an intermediate issues.
+	chain []byte
 }
 
 // NewCA makes a self-signed CA with the given common name.
@@ -35,6 +37,15 @@ func NewCA(t T, name string) *CA {
 	Check(t, err)
 	ca.certificate, ca.PEM = certificate, encodeCertificate(der)
 	return ca
+}
+
+// Intermediate makes a CA that ca has signed.
+func (ca *CA) Intermediate(t T, name string) *CA {
+	t.Helper()
+	intermediate := NewCA(t, name)
+	intermediate.PEM = encodeCertificate(ca.sign(t, intermediate.certificate, intermediate.key))
+	intermediate.chain = intermediate.PEM
+	return intermediate
 }
 
 // Bundle joins the CAs' certificates.
@@ -55,7 +66,7 @@ func (ca *CA) Issue(t T, dnsNames ...string) (certificate, key []byte) {
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	private := newKey(t)
-	return encodeCertificate(ca.sign(t, template, private)), encodeKey(t, private)
+	return slices.Concat(encodeCertificate(ca.sign(t, template, private)), ca.chain), encodeKey(t, private)
 }
 
 // Serve runs handler over HTTPS on loopback, under a certificate from ca.

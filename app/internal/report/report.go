@@ -5,6 +5,7 @@ package report
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
 	"github.com/credkeeper/credkeeper/options"
@@ -27,11 +29,14 @@ const requestTimeout = time.Minute
 
 // Commands returns the subcommands.
 func Commands(version string) []*cobra.Command {
-	return []*cobra.Command{statusCommand(version), waitCommand(version), legacyCommand(version)}
+	return []*cobra.Command{statusCommand(version), waitCommand(version), rotationCommand(version), legacyCommand(version)}
 }
 
 // clients read the target cluster.
 type clients struct {
+	cluster *cluster.Cluster
+	// inPod is set if the cluster is that of the command's own pod.
+	inPod    bool
 	core     corev1client.CoreV1Interface
 	leases   coordinationv1client.LeasesGetter
 	metadata metadata.Interface
@@ -66,13 +71,15 @@ func connect(where kubeconfig.Choice, version, name string) (clients, error) {
 	if err != nil {
 		return clients{}, err
 	}
-	return newClients(target, name)
+	c, err := newClients(target, name)
+	c.inPod = source.IsPod()
+	return c, err
 }
 
 func newClients(target *cluster.Cluster, name string) (c clients, err error) {
 	config := target.Config(name)
 	config.Timeout, config.WarningHandlerWithContext = requestTimeout, rest.NoWarnings{}
-	c.now = target.Now
+	c.cluster, c.now = target, target.Now
 	if c.core, err = corev1client.NewForConfig(config); err != nil {
 		return c, err
 	}
@@ -81,6 +88,14 @@ func newClients(target *cluster.Cluster, name string) (c clients, err error) {
 	}
 	c.metadata, err = metadata.NewForConfig(config)
 	return c, err
+}
+
+func (c clients) prober(addresses string) (*apiservers.Prober, error) {
+	servers, err := apiservers.NewProber(c.cluster, addresses, c.inPod)
+	if err != nil {
+		return nil, fmt.Errorf("--api-server-addresses: %w", err)
+	}
+	return servers, nil
 }
 
 // trackingSince returns the day on which legacy token tracking began, or zero if it is off.

@@ -3,6 +3,7 @@ package report
 import (
 	"encoding/json"
 	"errors"
+	"io"
 	"strings"
 	"syscall"
 	"testing"
@@ -58,6 +59,42 @@ func TestStatusShowsWhatItMayRead(t *testing.T) {
 		expect.Error(t, errors.New(text.String()), `new\u001b[2J\u009b\u202e`)
 		expect.Equal(t, "is JSON", json.Valid([]byte(text.String())), output == "json")
 	}
+}
+
+func TestWaitOutlastsTheRefusalsOfAStartingServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, c := newFake(t)
+		ca := testcert.NewCA(t, "ca").PEM
+		publish(api, map[string]string{"a": ca})
+		api.Fail("list", "configmaps", apierrors.NewForbidden(corev1.Resource("configmaps"), "", errors.New("no")))
+		started := time.Now()
+		expect.Error(t, c.waitFor(t.Context(), bundle.Read(ca), "", time.Hour, &progress{out: io.Discard}), "forbidden")
+		expect.Equal(t, "a lasting refusal ends the wait early", time.Since(started) < time.Minute, true)
+
+		time.AfterFunc(5*time.Second, func() { api.Intercept(nil) })
+		expect.NoError(t, c.waitFor(t.Context(), bundle.Read(ca), "", time.Hour, &progress{out: io.Discard}))
+	})
+}
+
+func TestNamespaceThatIsAboutToBeFilledOrDeletedIsNoStraggler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, c := newFake(t)
+		ca := testcert.NewCA(t, "ca").PEM
+		publish(api, map[string]string{"filled": "", "deleted": "", "empty": ""})
+		time.AfterFunc(100*time.Millisecond, func() {
+			publish(api, map[string]string{"filled": ca, "newer": ""})
+			api.Remove(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "deleted"}})
+		})
+		namespaces, err := c.survey(t.Context(), "")
+		expect.NoError(t, err)
+		expect.Equal(t, "stragglers", namespaces.stragglers(bundle.Read(ca)), []straggler{{"empty", "missing"}})
+	})
+}
+
+func TestCheckRotationNamesEveryBadFlag(t *testing.T) {
+	flags := rotationFlags{before: "later", oldCA: "absent", timeout: -1}
+	flags.question.Ignore = []string{"pod"}
+	expect.Error(t, flags.complete(), "--before", "--timeout", `no check "pod"`, "--new-ca", "--old-ca")
 }
 
 func TestWaitOutlastsAnOutageAndNamesStragglers(t *testing.T) {

@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,7 +18,9 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/bootstraptoken"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/clusterinfo"
 	"github.com/credkeeper/credkeeper/internal/paging"
+	"github.com/credkeeper/credkeeper/options"
 )
 
 // status is the JSON of `credkeeper status`. A part that could not be read is null.
@@ -41,6 +41,11 @@ type leaderStatus struct {
 type rootCAStatus struct {
 	Bundles []bundleStatus `json:"bundles"`
 	Behind  []straggler    `json:"behind"`
+	// Lockout names each API server certificate that the reference does not verify.
+	Lockout []string `json:"lockout,omitempty"`
+	// Unreachable names each API server that could not be asked for one.
+	Unreachable []string `json:"unreachable,omitempty"`
+	reference   *bundle.Bundle
 }
 
 type bundleStatus struct {
@@ -62,6 +67,8 @@ type tokenCounts struct {
 	Expired       int `json:"expired"`
 	NeverExpiring int `json:"neverExpiring"`
 	Malformed     int `json:"malformed"`
+	// Unsigned counts the usable signing tokens that have no valid signature in cluster-info. It is absent if that cannot be read.
+	Unsigned *int `json:"unsigned,omitempty"`
 }
 
 type trackingStatus struct {
@@ -73,6 +80,7 @@ type trackingStatus struct {
 type statusScope struct {
 	only                                      *string
 	tokenNamespace, leaseNamespace, leaseName string
+	addresses                                 string
 }
 
 func statusCommand(version string) *cobra.Command {
@@ -82,6 +90,7 @@ func statusCommand(version string) *cobra.Command {
 	flags.StringVar(&scope.tokenNamespace, "token-secret-namespace", metav1.NamespaceSystem, "The namespace of the bootstrap tokens.")
 	flags.StringVar(&scope.leaseName, "leader-elect-resource-name", "credkeeper", "The name of the Lease.")
 	flags.StringVar(&scope.leaseNamespace, "leader-elect-resource-namespace", "", "The namespace of the Lease. Defaults to --target-namespace, or else kube-system.")
+	options.AddAPIServerAddressesFlag(flags, &scope.addresses)
 	return newCommand(version, command, func(ctx context.Context, c clients, out io.Writer) error {
 		now, err := c.now(ctx)
 		if err != nil {
@@ -100,6 +109,7 @@ func (c clients) status(ctx context.Context, scope statusScope, now time.Time) (
 	var namespaces survey
 	if namespaces, errs[1] = c.survey(ctx, only); errs[1] == nil {
 		s.RootCA = describeBundles(namespaces)
+		errs[1] = c.checkLockout(ctx, s.RootCA, scope.addresses, now)
 	}
 	if only == "" || only == scope.tokenNamespace {
 		s.BootstrapTokens, errs[2] = c.countTokens(ctx, scope.tokenNamespace, now)
@@ -147,12 +157,13 @@ func describeBundles(namespaces survey) *rootCAStatus {
 		}
 	}
 
-	described := &rootCAStatus{Bundles: []bundleStatus{}, Behind: namespaces.stragglers(reference)}
+	described := &rootCAStatus{Bundles: []bundleStatus{}, Behind: namespaces.stragglers(reference), reference: reference}
 	for _, v := range variants {
 		b := bundleStatus{Fingerprint: v.digest.String(), Namespaces: counts[v], Certificates: []certificateStatus{}}
-		if v.bundle == nil {
+		if v.flaw != nil {
 			b.Problem = v.flaw.Error()
-		} else {
+		}
+		if v.bundle != nil {
 			b.Reference = v.bundle == reference
 			for _, certificate := range v.bundle.Certificates {
 				b.Certificates = append(b.Certificates, certificateStatus{certificate.Subject.String(), certificate.NotAfter})
@@ -163,10 +174,40 @@ func describeBundles(namespaces survey) *rootCAStatus {
 	return described
 }
 
+func (c clients) checkLockout(ctx context.Context, s *rootCAStatus, addresses string, now time.Time) error {
+	prober, err := c.prober(addresses)
+	if err != nil || s.reference == nil {
+		return err
+	}
+	servers := prober.Probe(ctx)
+	for _, chain := range servers.Unverified(s.reference, now) {
+		s.Lockout = append(s.Lockout, chain.String())
+	}
+	for _, failure := range servers.Failures {
+		s.Unreachable = append(s.Unreachable, failure.Error())
+	}
+	return nil
+}
+
+// isSigned reports whether cluster-info has a token's signature of its present kubeconfig.
+func isSigned(info *corev1.ConfigMap, id string, secret *corev1.Secret) bool {
+	signature, err := bootstraptoken.Sign(secret, info.Data[clusterinfo.Key])
+	return err == nil && info.Data[bootstraptoken.SignatureKey(id)] == signature
+}
+
 func (c clients) countTokens(ctx context.Context, namespace string, now time.Time) (*tokenCounts, error) {
 	counts := &tokenCounts{}
-	_, err := paging.Each(ctx, c.core.Secrets(namespace).List, metav1.ListOptions{FieldSelector: bootstraptoken.Selector}, func(secret *corev1.Secret) {
-		switch expiry := bootstraptoken.ExpiryOf(secret); {
+	// Not every cluster has one, and not every reader may get it.
+	info, err := c.core.ConfigMaps(clusterinfo.Namespace).Get(ctx, clusterinfo.Name, metav1.GetOptions{})
+	if err == nil {
+		counts.Unsigned = new(0)
+	}
+	_, err = paging.Each(ctx, c.core.Secrets(namespace).List, metav1.ListOptions{FieldSelector: bootstraptoken.Selector}, func(secret *corev1.Secret) {
+		expiry := bootstraptoken.ExpiryOf(secret)
+		if id, signs := bootstraptoken.SigningID(secret); signs && expiry.Usable(now) && counts.Unsigned != nil && !isSigned(info, id, secret) {
+			*counts.Unsigned++
+		}
+		switch {
 		case expiry.State == bootstraptoken.NeverExpiring:
 			counts.NeverExpiring++
 		case expiry.State == bootstraptoken.Malformed:
@@ -181,35 +222,4 @@ func (c clients) countTokens(ctx context.Context, namespace string, now time.Tim
 		return nil, err
 	}
 	return counts, nil
-}
-
-func (s status) writeTable(t *table) {
-	if s.Leader != nil {
-		t.row("Leader:", fmt.Sprintf("%s (Lease %s)", cmp.Or(s.Leader.Holder, "none"), s.Leader.Lease))
-	}
-	if n := s.BootstrapTokens; n != nil {
-		t.row("Bootstrap tokens:", fmt.Sprintf("%d live, %d expired, %d never expiring, %d malformed", n.Live, n.Expired, n.NeverExpiring, n.Malformed))
-	}
-	if s.Tracking != nil {
-		t.row("Legacy tokens tracked since:", cmp.Or(s.Tracking.Since, "tracking is off"))
-	}
-	if s.RootCA == nil {
-		return
-	}
-	t.row("Namespaces behind:", cmp.Or(nameStragglers(s.RootCA.Behind), "none"))
-	t.row()
-	t.row("ROOT CA", "NAMESPACES", "EXPIRES", "SUBJECT")
-	for _, b := range s.RootCA.Bundles {
-		name, count := b.Fingerprint[:12], strconv.Itoa(b.Namespaces)
-		if b.Reference {
-			name += " (reference)"
-		}
-		if b.Problem != "" {
-			t.row(name, count, "-", b.Problem)
-		}
-		for _, certificate := range b.Certificates {
-			t.row(name, count, day(certificate.Expires), certificate.Subject)
-			name, count = "", ""
-		}
-	}
 }

@@ -8,10 +8,9 @@ import (
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/credkeeper/credkeeper/app/internal/published"
 	"github.com/credkeeper/credkeeper/internal/bundle"
-	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
 // survey is which bundle each active namespace holds, or nil for none.
@@ -21,9 +20,10 @@ type survey map[string]*variant
 // variant is one distinct content of ca.crt.
 type variant struct {
 	digest bundle.Digest
-	// Either bundle is set, or flaw says why it does not pass the checks of a file.
+	// bundle is what clients would trust, or nil for nothing.
 	bundle *bundle.Bundle
-	flaw   error
+	// flaw says why it would be refused as a file, if it would.
+	flaw error
 }
 
 func addScopeFlag(flags *pflag.FlagSet) *string {
@@ -32,31 +32,22 @@ func addScopeFlag(flags *pflag.FlagSet) *string {
 
 // survey looks at all namespaces, or at only one.
 func (c clients) survey(ctx context.Context, only string) (survey, error) {
-	variants, held := map[bundle.Digest]*variant{}, survey{}
-	byName := metav1.ListOptions{FieldSelector: "metadata.name=" + bundle.ConfigMapName}
-	_, err := paging.Each(ctx, c.core.ConfigMaps(only).List, byName, func(configMap *corev1.ConfigMap) {
+	variants, active := map[bundle.Digest]*variant{}, survey{}
+	reader := published.Reader{ConfigMaps: c.core, Metadata: c.metadata}
+	err := reader.Each(ctx, only, func(namespace published.Namespace, configMap *corev1.ConfigMap) {
+		if active[namespace.Name] = nil; configMap == nil {
+			return
+		}
 		content := configMap.Data[bundle.ConfigMapKey]
 		digest := bundle.DigestOf(content)
 		if variants[digest] == nil {
-			parsed, flaw := bundle.Parse(content)
-			variants[digest] = &variant{digest: digest, bundle: parsed, flaw: flaw}
+			v := &variant{digest: digest}
+			if v.bundle, v.flaw = bundle.Parse(content); v.flaw != nil {
+				v.bundle = bundle.Read(content)
+			}
+			variants[digest] = v
 		}
-		held[configMap.Namespace] = variants[digest]
-	})
-	if err != nil {
-		return nil, err
-	}
-	if only != "" {
-		return survey{only: held[only]}, nil
-	}
-
-	// Namespaces come second, so that one made in between shows as lacking its copy.
-	active := survey{}
-	namespaces := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("namespaces"))
-	_, err = paging.Each(ctx, namespaces.List, metav1.ListOptions{}, func(namespace *metav1.PartialObjectMetadata) {
-		if namespace.DeletionTimestamp == nil {
-			active[namespace.Name] = held[namespace.Name]
-		}
+		active[namespace.Name] = variants[digest]
 	})
 	return active, err
 }

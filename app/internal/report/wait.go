@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,11 @@ const notCovered = `This covers the ConfigMaps only. It does not cover:
   - kubelets and other holders of a kubeconfig
   - the ConfigMap kube-public/cluster-info
   - the ca.crt key of legacy service-account token Secrets
+Before the next step of a rotation, ask credkeeper check-rotation, which checks those.
 `
+
+// refusalGrace outlasts the 403 that an RBAC user gets while an API server starts.
+const refusalGrace = 20 * time.Second
 
 func waitCommand(version string) *cobra.Command {
 	command := &cobra.Command{Use: "wait-root-ca", Short: "Wait until every active namespace holds exactly a file's certificates"}
@@ -54,11 +59,17 @@ func (c clients) waitFor(ctx context.Context, wanted *bundle.Bundle, only string
 		defer cancel()
 	}
 	var behind, failure error
+	var refusedSince time.Time
 	for {
 		started := time.Now()
 		namespaces, err := c.survey(ctx, only)
+		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			refusedSince = cmp.Or(refusedSince, started)
+		} else {
+			refusedSince = time.Time{}
+		}
 		switch stragglers := namespaces.stragglers(wanted); {
-		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
+		case !refusedSince.IsZero() && time.Since(refusedSince) >= refusalGrace:
 			return err
 		case err == nil:
 			shown.update(len(namespaces)-len(stragglers), len(namespaces))

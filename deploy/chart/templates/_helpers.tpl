@@ -20,13 +20,14 @@ labels:
 {{- $outside := "its namespace lies outside target.namespace" -}}
 {{- $served := .Values.tokenRequestor.namespaces -}}
 {{- $requestorObstacle := ternary $outside "" (and (ne $scope "") (not (empty (without $served $scope)))) -}}
-{{- $offByDefault := list "token-requestor" -}}
+{{- $offByDefault := list "token-requestor" "bootstrapsigner" -}}
 {{- $table := list
   (list "token-cleaner-controller" "tokencleaner" (ternary "" $outside (has $scope (list "" .Values.tokenCleaner.namespace))))
   (list "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "")
   (list "legacy-token-tracking-controller" "legacy-token-tracking" (ternary "" $outside (has $scope (list "" "kube-system"))))
   (list "prometheus-token-controller" "prometheus-token" (ternary "prometheus.url is not set" "" (empty .Values.prometheus.url)))
   (list "token-requestor-controller" "token-requestor" (ternary "tokenRequestor.namespaces is empty" $requestorObstacle (empty $served)))
+  (list "bootstrap-signer-controller" "bootstrapsigner" (ternary "" $outside (empty $scope)))
 -}}
 {{- $chosen := .Values.controllers -}}
 {{- $running := dict -}}
@@ -48,6 +49,12 @@ labels:
   {{- fail "controllers: this leaves no controller to run: add '*' or a name" -}}
 {{- end -}}
 {{- toJson $running -}}
+{{- end -}}
+
+{{/* Not empty if the daemon watches rootCA.configMap through the API, which takes RBAC at home. Else it is mounted. */}}
+{{- define "credkeeper.watchesRootCA" -}}
+{{- $rbacAtHome := or (not .Values.target.kubeconfig.secret) .Values.serving.securePort .Values.prometheus.token.secret -}}
+{{- if and .Values.rootCA.configMap .Values.rbac.create $rbacAtHome }}true{{ end -}}
 {{- end -}}
 
 {{/* 80% of a memory quantity. The rest is for the binary's own pages, which Go does not count. */}}

@@ -21,8 +21,17 @@
 {{- if .Values.target.kubeconfig.secret }}
 - "--target-kubeconfig=/etc/credkeeper/target/{{ .Values.target.kubeconfig.key }}"
 {{- end }}
-{{- if or .Values.rootCA.configMap .Values.rootCA.secret }}
+{{- if include "credkeeper.watchesRootCA" . }}
+- "--root-ca-configmap={{ .Release.Namespace }}/{{ .Values.rootCA.configMap }}"
+- "--root-ca-configmap-key={{ .Values.rootCA.key }}"
+{{- else if or .Values.rootCA.configMap .Values.rootCA.secret }}
 - "--root-ca-file=/etc/credkeeper/root-ca/ca.crt"
+{{- end }}
+{{- if .Values.rootCA.clusterInfo }}
+- "--root-ca-cluster-info"
+{{- end }}
+{{- with .Values.rootCA.apiServerAddresses }}
+- {{ join "," . | print "--api-server-addresses=" | quote }}
 {{- end }}
 {{- if .Values.rootCA.skipVerify }}
 - "--root-ca-skip-verify"
@@ -77,7 +86,9 @@ serving:
 target:
   - secret: {name: {{ quote . }}}
 {{- end }}
-{{- range $name, $source := dict "root-ca" .Values.rootCA "prometheus-ca" .Values.prometheus.ca }}
+{{- $mounted := dict "prometheus-ca" .Values.prometheus.ca }}
+{{- if not (include "credkeeper.watchesRootCA" .) }}{{ $_ := set $mounted "root-ca" .Values.rootCA }}{{ end }}
+{{- range $name, $source := $mounted }}
 {{- if or $source.configMap $source.secret }}
 {{ $name }}:
   {{- include "credkeeper.caSource" $source | nindent 2 }}
@@ -91,6 +102,12 @@ prometheus-token:
 service-account:
   - serviceAccountToken: {path: token, expirationSeconds: 3600}
   {{- include "credkeeper.caSource" .Values.rootCA | nindent 2 }}
+  # A pod that starts while its bundle is held trusts the API server by this one.
+  - configMap:
+      name: kube-root-ca.crt
+      optional: true
+      items:
+        - {key: ca.crt, path: published-ca.crt}
   - downwardAPI:
       items:
         - {path: namespace, fieldRef: {fieldPath: metadata.namespace}}

@@ -53,6 +53,25 @@ subjects:
 {{- include "credkeeper.rules.events" . }}
 {{- end -}}
 
+{{/* Verbs on one named object. Takes a list: group, resource, name, verbs. */}}
+{{- define "credkeeper.rules.named" }}
+- apiGroups: [{{ index . 0 | quote }}]
+  resources: [{{ index . 1 }}]
+  resourceNames: [{{ index . 2 | quote }}]
+  verbs: [{{ index . 3 }}]
+{{- end -}}
+
+{{- define "credkeeper.rules.clusterInfo" }}
+{{- include "credkeeper.rules.named" (list "" "configmaps" "cluster-info" "get, list, watch, update") }}
+{{- include "credkeeper.rules.events" . }}
+{{- end -}}
+
+{{- define "credkeeper.rules.bootstrapSigner" }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch]
+{{- end -}}
+
 {{- define "credkeeper.rules.tokenCleaner" }}
 - apiGroups: [""]
   resources: [secrets]

@@ -18,10 +18,8 @@ spec:
     metadata:
       labels:
         {{- merge (include "credkeeper.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- merge (dict) (.Values.podAnnotations | default dict) (dict "credkeeper.dev/reloads-ca" "true") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "credkeeper.name" . }}
       automountServiceAccountToken: {{ not .Values.rootCA.onlyPublisher }}

@@ -23,6 +23,19 @@
       {{- $rules := include "credkeeper.rules.write" (list "certificates.k8s.io" "clustertrustbundles" .) }}
       {{- include "credkeeper.grant" (list $ $subject "cluster-trust-bundle" "" $rules) }}
     {{- end }}
+    {{- if not (or $target.namespace $target.rbacOnlyForUser .Values.rootCA.apiServerAddresses) }}
+      {{- /* A Role in default would fail `kubectl apply --namespace`, which takes no other namespace. */}}
+      {{- $rules := include "credkeeper.rules.named" (list "discovery.k8s.io" "endpointslices" "kubernetes" "get") }}
+      {{- include "credkeeper.grant" (list . $subject "api-server-addresses" "" $rules) }}
+    {{- end }}
+  {{- end }}
+  {{- if or (hasKey $running "bootstrapsigner") (and (hasKey $running "root-ca-cert-publisher") .Values.rootCA.clusterInfo) }}
+    {{- $rules := include "credkeeper.rules.clusterInfo" . }}
+    {{- include "credkeeper.grant" (list . $subject "cluster-info" "kube-public" $rules) }}
+  {{- end }}
+  {{- if hasKey $running "bootstrapsigner" }}
+    {{- $rules := include "credkeeper.rules.bootstrapSigner" . }}
+    {{- include "credkeeper.grant" (list . $subject "bootstrap-signer" .Values.tokenCleaner.namespace $rules) }}
   {{- end }}
   {{- if hasKey $running "legacy-token-tracking" }}
     {{- $rules := include "credkeeper.rules.keep" (list "" "configmaps" "kube-apiserver-legacy-service-account-token-tracking") }}
@@ -39,6 +52,10 @@
   {{- if and (hasKey $running "prometheus-token") .Values.prometheus.token.secret }}
     {{- $rules := include "credkeeper.rules.prometheusToken" . }}
     {{- include "credkeeper.grant" (list . $subject "prometheus-token" .Release.Namespace $rules) }}
+  {{- end }}
+  {{- if and (hasKey $running "root-ca-cert-publisher") (include "credkeeper.watchesRootCA" .) }}
+    {{- $rules := include "credkeeper.rules.named" (list "" "configmaps" .Values.rootCA.configMap "list, watch") }}
+    {{- include "credkeeper.grant" (list . $subject "root-ca-source" .Release.Namespace $rules) }}
   {{- end }}
   {{- if .Values.serving.securePort }}
     {{- $rules := include "credkeeper.rules.authDelegator" . }}

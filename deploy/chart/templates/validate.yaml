@@ -24,6 +24,10 @@
     {{- fail "rootCA.onlyPublisher: with target.kubeconfig the pods run in another cluster, which has its own CA: leave it false" -}}
   {{- else if and .skipVerify (not (or .configMap .secret)) -}}
     {{- fail "rootCA.skipVerify: there is no bundle to verify: set rootCA.configMap or rootCA.secret" -}}
+  {{- else if and .clusterInfo (not (or .configMap .secret)) -}}
+    {{- fail "rootCA.clusterInfo: there is no bundle to put there: set rootCA.configMap or rootCA.secret" -}}
+  {{- else if and .clusterInfo $.Values.target.namespace -}}
+    {{- fail "rootCA.clusterInfo: it concerns the whole cluster, and target.namespace confines credkeeper to one namespace: drop one of them" -}}
   {{- else if and .clusterTrustBundle $.Values.target.namespace -}}
     {{- fail "rootCA.clusterTrustBundle: it belongs to the whole cluster, and target.namespace confines credkeeper to one namespace: drop one of them" -}}
   {{- end -}}

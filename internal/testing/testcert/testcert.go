@@ -26,9 +26,17 @@ type Pair struct {
 // NewCA returns a self-signed CA.
 func NewCA(t testing.TB, name string) *Pair {
 	t.Helper()
-	return issue(t, nil, &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	})
+	return issue(t, nil, caTemplate(name))
+}
+
+// Intermediate returns a CA that p has signed.
+func (p *Pair) Intermediate(t testing.TB, name string) *Pair {
+	t.Helper()
+	return issue(t, p, caTemplate(name))
+}
+
+func caTemplate(name string) *x509.Certificate {
+	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
 }
 
 // Server returns a serving certificate for the loopback address.

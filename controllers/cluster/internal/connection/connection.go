@@ -2,6 +2,7 @@
 package connection
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+	"k8s.io/klog/v2"
 )
 
 // Connection is an http.RoundTripper that sends each request with the newest credentials.
@@ -47,15 +49,15 @@ func New(config *rest.Config, userAgent func(client string) string) (*Connection
 }
 
 func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
-	config = rest.CopyConfig(config)
+	tracked := rest.CopyConfig(config)
 	if config.Transport == nil {
-		config.Dial = c.tracked(config.Dial)
+		tracked.Dial = c.tracked(config.Dial)
 	}
-	roundTripper, err := rest.TransportFor(config)
+	roundTripper, err := rest.TransportFor(tracked)
 	if err != nil {
 		return nil, err
 	}
-	return &transport{RoundTripper: roundTripper, config: config}, nil
+	return &transport{RoundTripper: roundTripper, config: rest.CopyConfig(config)}, nil
 }
 
 // tracked returns a dial function whose sockets Close can reach.
@@ -88,7 +90,29 @@ func (c *Connection) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // Update switches to config's credentials and CA, if the server accepts them.
 // Requests under way, watches included, finish with the old ones.
+//
+// If the pair fails, it still takes up the half that works with the other's old
+// value, so that a wrong CA does not let a token expire, or the reverse.
 func (c *Connection) Update(ctx context.Context, config *rest.Config) error {
+	err := c.switchTo(ctx, config)
+	if err == nil || IsOutage(err) {
+		return err
+	}
+	inUse := c.current.Load().config
+	// A server that a new CA does not verify must not get the credentials with verification off.
+	if sameCA(config, inUse) || sameIdentity(config, inUse) || inUse.Insecure {
+		return err
+	}
+	for _, half := range []*rest.Config{withCA(config, inUse), withCA(inUse, config)} {
+		if c.switchTo(ctx, half) == nil {
+			klog.FromContext(ctx).Info("Took up only one of the changed credentials and CA", "credentials", sameIdentity(half, config))
+			break
+		}
+	}
+	return err
+}
+
+func (c *Connection) switchTo(ctx context.Context, config *rest.Config) error {
 	next, err := c.newTransport(config)
 	if err != nil {
 		return err
@@ -99,6 +123,21 @@ func (c *Connection) Update(ctx context.Context, config *rest.Config) error {
 	}
 	utilnet.CloseIdleConnectionsFor(c.current.Swap(next).RoundTripper)
 	return nil
+}
+
+// withCA returns config with the way in which other trusts the server.
+func withCA(config, other *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.CAData, config.CAFile, config.Insecure = other.CAData, other.CAFile, other.Insecure
+	return config
+}
+
+func sameCA(a, b *rest.Config) bool {
+	return bytes.Equal(a.CAData, b.CAData) && a.Insecure == b.Insecure
+}
+
+func sameIdentity(a, b *rest.Config) bool {
+	return a.BearerToken == b.BearerToken && bytes.Equal(a.CertData, b.CertData) && bytes.Equal(a.KeyData, b.KeyData)
 }
 
 // Close closes every socket, and lets no new one open.

@@ -1,13 +1,16 @@
 package connection
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/url"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -62,39 +65,50 @@ func (c *Connection) checkCredentials(ctx context.Context, next *transport) erro
 	return err
 }
 
-// ServingCertificates returns the unverified chain that the server presents
-// for serverName, or for the connection's own name if that is empty.
-func (c *Connection) ServingCertificates(ctx context.Context, serverName string) ([]*x509.Certificate, error) {
-	if c.server.Scheme != "https" {
+// ServingCertificates returns the unverified chain that the server at address
+// presents for serverName. Either may be empty for the connection's own.
+func (c *Connection) ServingCertificates(ctx context.Context, address, serverName string) ([]*x509.Certificate, error) {
+	if c.server.Scheme != "https" && address == "" {
 		return nil, nil
 	}
-	config := c.current.Load().config
-	if serverName == "" {
-		serverName = config.ServerName
-	}
+	config, server := c.current.Load().config, &url.URL{Scheme: "https", Host: address}
 	proxy := config.Proxy
-	if proxy == nil {
-		proxy = http.ProxyFromEnvironment
-	}
-	// The request carries no credential, and only the handshake is looked at.
-	transport := &http.Transport{
-		Proxy:             proxy,
-		DialContext:       config.Dial,
-		DisableKeepAlives: true,
-		TLSClientConfig:   &tls.Config{ServerName: serverName, InsecureSkipVerify: true}, // The caller verifies the chain.
-	}
-	var chain []*x509.Certificate
-	err := c.Probe(ctx, roundTripperFunc(func(request *http.Request) (*http.Response, error) {
-		response, err := transport.RoundTrip(request)
-		if err == nil && response.TLS != nil {
-			chain = response.TLS.PeerCertificates
+	if address == "" {
+		server.Host = net.JoinHostPort(c.server.Hostname(), cmp.Or(c.server.Port(), "443"))
+		serverName = cmp.Or(serverName, config.ServerName)
+		// The environment's exceptions name the kubeconfig's server, and seldom those behind it.
+		if proxy == nil {
+			proxy = http.ProxyFromEnvironment
 		}
-		return response, err
-	}), "/livez/ping", "certificate-probe")
-	if errors.As(err, new(statusError)) {
-		err = nil
 	}
-	return chain, err
+	var via *url.URL
+	if proxy != nil {
+		var err error
+		if via, err = proxy(&http.Request{URL: server}); err != nil {
+			return nil, err
+		}
+	}
+
+	// The chain is taken in mid-handshake, before a front can refuse us for having no client certificate.
+	chains := make(chan []*x509.Certificate, 2)
+	transport := &http.Transport{Proxy: http.ProxyURL(via), DialContext: c.tracked(config.Dial), TLSClientConfig: &tls.Config{
+		ServerName:         serverName,
+		InsecureSkipVerify: true, // The caller verifies the chain, and no request is sent.
+		VerifyConnection:   func(state tls.ConnectionState) error { chains <- state.PeerCertificates; return nil },
+	}}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	conn, err := transport.NewClientConn(ctx, server.Scheme, server.Host)
+	if err == nil {
+		_ = conn.Close()
+	}
+	if via != nil && via.Scheme == "https" && len(chains) > 0 {
+		<-chains // That one is the proxy's.
+	}
+	if len(chains) == 0 {
+		return nil, err
+	}
+	return <-chains, nil
 }
 
 type roundTripperFunc func(*http.Request) (*http.Response, error)

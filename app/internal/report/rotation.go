@@ -1,0 +1,146 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credkeeper/credkeeper/app/internal/rotation"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/options"
+)
+
+const unseen = "No check can see kubeconfigs elsewhere: on laptops, in CI, or in Secrets of this and other clusters."
+
+// rotationFlags are those of check-rotation.
+type rotationFlags struct {
+	question                        rotation.Question
+	before, newCA, oldCA, addresses string
+	timeout                         time.Duration
+}
+
+func rotationCommand(version string) *cobra.Command {
+	command := &cobra.Command{Use: "check-rotation", Short: "Say whether the next step of a CA rotation is safe"}
+	flags, f := command.Flags(), &rotationFlags{}
+	flags.StringVar(&f.newCA, "new-ca", "", "The PEM file of the new CA alone. Required.")
+	flags.StringVar(&f.before, "before", "", "The next step: switch the API servers' certificates, drop the old CA, or finish. Required.")
+	flags.StringVar(&f.oldCA, "old-ca", "", "The PEM file of the old CA. Before finish, only that one may not be trusted; without it, no other may.")
+	flags.DurationVar(&f.question.Settle, "settle", 2*time.Minute, "How long the kubelets may take to deliver a changed ConfigMap.")
+	flags.StringArrayVar(&f.question.KubeconfigFiles, "kubeconfig-file", nil, "A kubeconfig to check. May be repeated.")
+	flags.StringSliceVar(&f.question.Ignore, "ignore", nil, "The checks to waive, among "+strings.Join(rotation.CheckNames(), ", ")+".")
+	flags.DurationVar(&f.timeout, "timeout", 0, "How long to wait for the step to become safe; 0 looks once.")
+	options.AddAPIServerAddressesFlag(flags, &f.addresses)
+	output := addFormatFlag(flags)
+	return newCommand(version, command, func(ctx context.Context, c clients, out io.Writer) error {
+		if err := f.complete(); err != nil {
+			return err
+		}
+		servers, err := c.prober(f.addresses)
+		if err != nil {
+			return err
+		}
+		reading := rotation.Clients{Cluster: c.cluster, Core: c.core, Metadata: c.metadata, Servers: servers}
+		found := checklist{awaitSafe(ctx, reading, f, command.ErrOrStderr()), f.question.Before}
+		if err := output.write(out, found); err != nil || found.Safe {
+			return err
+		}
+		return fmt.Errorf("it is not safe to %s: see %s", found.before, found.failing())
+	})
+}
+
+// complete names all that is wrong with the flags, and loads the files.
+func (f *rotationFlags) complete() error {
+	var errs []error
+	q := &f.question
+	if q.Before = rotation.Step(f.before); !slices.Contains([]rotation.Step{rotation.Switch, rotation.Drop, rotation.Finish}, q.Before) {
+		errs = append(errs, errors.New("--before: use switch, drop or finish"))
+	}
+	if q.Settle < 0 || f.timeout < 0 {
+		errs = append(errs, errors.New("--settle and --timeout: use 0 or more"))
+	}
+	for _, name := range q.Ignore {
+		if !slices.Contains(rotation.CheckNames(), name) {
+			errs = append(errs, fmt.Errorf("--ignore: there is no check %q: choose among %s", name, strings.Join(rotation.CheckNames(), ", ")))
+		}
+	}
+	load := func(flag, path string) *bundle.Bundle {
+		loaded, err := bundle.Load(path)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("--%s: %w", flag, err))
+		}
+		return loaded
+	}
+	if f.newCA == "" {
+		errs = append(errs, errors.New("--new-ca: name the new CA's PEM file"))
+	} else {
+		q.NewCA = load("new-ca", f.newCA)
+	}
+	if f.oldCA != "" {
+		q.OldCA = load("old-ca", f.oldCA)
+	}
+	if q.NewCA != nil && q.OldCA != nil && q.NewCA.Contains(q.OldCA) {
+		errs = append(errs, errors.New("--new-ca: it holds the old CA too: name a file with the new one alone"))
+	}
+	return errors.Join(errs...)
+}
+
+// awaitSafe lets a look finish after the timeout, since half of one would show nothing but unknown.
+func awaitSafe(ctx context.Context, clients rotation.Clients, f *rotationFlags, progress io.Writer) rotation.Report {
+	deadline, shown := time.Now().Add(f.timeout), ""
+	for {
+		started := time.Now()
+		found := rotation.Check(ctx, clients, f.question)
+		if found.Safe || !time.Now().Before(deadline) {
+			return found
+		}
+		if failing := (checklist{Report: found}).failing(); failing != shown {
+			shown = failing
+			_, _ = fmt.Fprintln(progress, "Waiting for", failing)
+		}
+		select {
+		case <-ctx.Done():
+			return found
+		case <-time.After(min(max(2*time.Second, 2*time.Since(started)), time.Until(deadline))):
+		}
+	}
+}
+
+// checklist is a Report for people.
+type checklist struct {
+	rotation.Report
+	before rotation.Step
+}
+
+func (c checklist) failing() string {
+	var names []string
+	for _, check := range c.Checks {
+		if check.Status == rotation.Blocked || check.Status == rotation.Unknown {
+			names = append(names, check.Name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func (c checklist) writeTable(t *table) {
+	for _, check := range c.Checks {
+		t.row(fmt.Sprintf("%-9s %s", "["+check.Status+"]", check.Name))
+		for i, item := range check.Items {
+			t.row(fmt.Sprintf("%10s%s: %s", "", item.Name, item.Problem))
+			// Offenders in a row that share a fix have it once, after the last.
+			if i+1 == len(check.Items) || check.Items[i+1].Fix != item.Fix {
+				t.row(fmt.Sprintf("%12sFix: %s", "", item.Fix))
+			}
+		}
+	}
+	t.row()
+	if c.Safe {
+		t.row(fmt.Sprintf("It is safe to %s.", c.before))
+	}
+	t.row(unseen)
+}

@@ -1,0 +1,117 @@
+package rotation
+
+import (
+	"cmp"
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/clusterinfo"
+	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/paging"
+)
+
+// This file checks the other places that hold a copy of the CA.
+
+// readClusterInfo returns nil if the cluster has none.
+func (i *inspection) readClusterInfo(ctx context.Context) (info *corev1.ConfigMap, problem string, err error) {
+	info, err = i.clients.Core.ConfigMaps(clusterinfo.Namespace).Get(ctx, clusterinfo.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, "", nil
+	} else if err != nil {
+		return nil, "", err
+	}
+	cas, err := clusterinfo.CAs(info.Data[clusterinfo.Key])
+	for _, ca := range cas {
+		// With no CA, a node that joins trusts the system's roots, which a rotation does not touch.
+		if ca != "" {
+			problem = cmp.Or(problem, i.problemWith(ca))
+		}
+	}
+	return info, problem, err
+}
+
+func (i *inspection) checkClusterInfo(ctx context.Context) ([]Item, error) {
+	_, problem, err := i.readClusterInfo(ctx)
+	if problem == "" {
+		return nil, err
+	}
+	return []Item{{
+		Name: clusterinfo.ObjectName().String(), Problem: problem,
+		Fix: "put " + i.wanted() + " in its kubeconfig, as credkeeper does with --root-ca-cluster-info (rootCA.clusterInfo)",
+	}}, err
+}
+
+func (i *inspection) controllerManagerFix() string {
+	return "put " + i.wanted() + " in kube-controller-manager's --root-ca-file, and restart it"
+}
+
+func (i *inspection) checkLegacySecrets(ctx context.Context) (items []Item, err error) {
+	legacy := metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeServiceAccountToken)}
+	_, err = paging.Each(ctx, i.clients.Core.Secrets("").List, legacy, func(secret *corev1.Secret) {
+		if ca := secret.Data[corev1.ServiceAccountRootCAKey]; len(ca) > 0 {
+			if problem := i.problemWith(string(ca)); problem != "" {
+				items = append(items, Item{Name: secret.Namespace + "/" + secret.Name, Problem: problem, Fix: i.controllerManagerFix()})
+			}
+		}
+	})
+	return items, err
+}
+
+func (i *inspection) checkTrustBundles(ctx context.Context) (items []Item, err error) {
+	client, _, err := i.clients.Cluster.Resource(ctx, schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"})
+	if meta.IsNoMatchError(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	serving := metav1.ListOptions{FieldSelector: "spec.signerName=kubernetes.io/kube-apiserver-serving"}
+	_, err = paging.Each(ctx, client.List, serving, func(object *unstructured.Unstructured) {
+		content, _, _ := unstructured.NestedString(object.Object, "spec", "trustBundle")
+		if problem := i.problemWith(content); problem != "" {
+			items = append(items, Item{Name: object.GetName(), Problem: problem, Fix: i.controllerManagerFix()})
+		}
+	})
+	return items, err
+}
+
+func (i *inspection) checkKubeconfigFiles(context.Context) (items []Item, err error) {
+	for _, path := range i.KubeconfigFiles {
+		if ca, err := kubeconfig.TrustedCA(path); err != nil {
+			items = append(items, unreadable(path, err))
+		} else if problem := i.problemWith(ca); problem != "" {
+			items = append(items, Item{Name: path, Problem: problem, Fix: "put " + i.wanted() + " in it with kubectl config set-cluster, and restart what reads it"})
+		}
+	}
+	return items, nil
+}
+
+func (i *inspection) checkClientCAs(ctx context.Context) (items []Item, err error) {
+	const name = "extension-apiserver-authentication"
+	configMap, err := i.clients.Core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	keys := []string{"client-ca-file"}
+	// The front proxy rightly has a CA of its own, so only a named one is wrong there.
+	if i.OldCA != nil {
+		keys = append(keys, "requestheader-client-ca-file")
+	}
+	for _, key := range keys {
+		if trusted := bundle.Read(configMap.Data[key]); trusted != nil && i.leftover(trusted) != "" {
+			items = append(items, Item{
+				Name: metav1.NamespaceSystem + "/" + name + ", " + key, Problem: i.leftover(trusted),
+				Fix: "remove that CA from every API server's --" + key + ", and run: kubectl --namespace kube-system delete configmap " + name,
+			})
+		}
+	}
+	return items, nil
+}

@@ -1,0 +1,97 @@
+package rootca
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
+
+	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/events"
+)
+
+const lockoutCheckPeriod = 30 * time.Second
+
+// lockoutMonitor checks that the published bundle still verifies the API servers.
+// It runs on every replica, since a lockout can also cost the leader its Lease.
+type lockoutMonitor struct {
+	guard    *guard
+	clock    clock.Clock
+	problems *events.Reporter
+	gauge    prometheus.Gauge
+
+	// published is the last that could be read.
+	published *bundle.Bundle
+	// verified holds the routes on which a published bundle has verified a certificate.
+	verified sets.Set[string]
+}
+
+func newLockoutMonitor(guard *guard, clock clock.Clock, problems *events.Reporter) *lockoutMonitor {
+	return &lockoutMonitor{guard: guard, clock: clock, problems: problems, verified: sets.New[string](), gauge: prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "credkeeper_root_ca_lockout",
+		Help: "1 while the published bundle does not verify an API server that pods reach.",
+	})}
+}
+
+func (m *lockoutMonitor) run(ctx context.Context) {
+	select {
+	case <-m.guard.view.configMaps.Synced():
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil {
+		// Until there is a bundle, there is nothing to ask the servers about.
+		wait := time.Second
+		if m.check(ctx); m.published != nil {
+			wait = lockoutCheckPeriod
+		}
+		timer := m.clock.NewTimer(wait)
+		select {
+		case <-timer.C():
+		case <-ctx.Done():
+			timer.Stop()
+		}
+	}
+}
+
+func (m *lockoutMonitor) check(ctx context.Context) {
+	const key = "lockout"
+	ctx, cancel := context.WithTimeout(ctx, lockoutCheckPeriod)
+	defer cancel()
+	if published := m.guard.view.publishedBundle(ctx); published != nil {
+		m.published = published
+	}
+	if m.published == nil {
+		return
+	}
+	servers := m.guard.probe(ctx)
+	now, err := m.guard.now(ctx)
+	if err != nil {
+		now = m.clock.Now() // We may be locked out ourselves.
+	}
+	if lockedOut := m.lockedOut(servers, now); len(lockedOut) > 0 {
+		m.gauge.Set(1)
+		m.problems.Report(ctx, key, events.Problem{Reason: "RootCALockout", Message: fmt.Sprintf(
+			"Pods are locked out: the published bundle %.12s does not verify %v. Give that server a certificate from a published CA, or publish its CA.",
+			m.published.Digest, lockedOut[0])})
+	} else if len(servers.Failures) == 0 {
+		m.gauge.Set(0)
+		m.problems.Resolve(key)
+	}
+}
+
+// lockedOut leaves out a route that was never verified and is not listed, since pods may not take it.
+func (m *lockoutMonitor) lockedOut(servers apiservers.Survey, now time.Time) []apiservers.Chain {
+	failing := slices.DeleteFunc(servers.Chains, func(chain apiservers.Chain) bool {
+		trusted := m.published.Trust(chain.Certificates, now) != bundle.Untrusted
+		if trusted {
+			m.verified.Insert(chain.Route)
+		}
+		return trusted
+	})
+	return slices.DeleteFunc(failing, func(chain apiservers.Chain) bool { return !chain.Listed && !m.verified.Has(chain.Route) })
+}

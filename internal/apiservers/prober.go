@@ -1,0 +1,196 @@
+// Package apiservers finds out which certificates a cluster's API servers present to pods.
+package apiservers
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	discoveryv1client "k8s.io/client-go/kubernetes/typed/discovery/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+)
+
+// The values of an address list that are no host:port.
+const (
+	Endpoints = "endpoints"
+	None      = "none"
+)
+
+const (
+	// InClusterName is a name by which pods know the API server.
+	InClusterName = "kubernetes.default.svc"
+	// noSNI is an address, for which a TLS client sends no name. That is how pods get the default certificate.
+	noSNI = "0.0.0.0"
+	// samples is how many connections it takes to meet every server behind a load balancer, most likely.
+	samples  = 16
+	parallel = 4
+)
+
+// Cluster is the connection through which to ask.
+type Cluster interface {
+	Config(client string) *rest.Config
+	Server() string
+	ServingCertificatesAt(ctx context.Context, address, serverName string) ([]*x509.Certificate, error)
+}
+
+// ParseAddresses checks a comma-separated list of host:port. It returns nil for "", Endpoints and None.
+func ParseAddresses(list string) (addresses []string, err error) {
+	if list == "" || list == Endpoints || list == None {
+		return nil, nil
+	}
+	for address := range strings.SplitSeq(list, ",") {
+		address = strings.TrimSpace(address)
+		host, port, err := net.SplitHostPort(address)
+		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 || host == "" || strings.ContainsAny(host, "/@ ") {
+			return nil, errors.New("write it as host:port,host:port with no scheme, or as the one word endpoints or none")
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
+}
+
+// Prober asks the API servers for their certificates.
+type Prober struct {
+	cluster Cluster
+	listed  []string
+	// endpoints is nil unless the addresses come from there. optional lets it go without the permission.
+	endpoints discoveryv1client.EndpointSliceInterface
+	optional  bool
+	fellBack  atomic.Bool
+	last      atomic.Pointer[[]string]
+}
+
+// NewProber takes a list as ParseAddresses does. In a pod of the cluster, an empty one means Endpoints where RBAC allows it.
+func NewProber(c Cluster, list string, inPod bool) (*Prober, error) {
+	listed, err := ParseAddresses(list)
+	if err != nil {
+		return nil, err
+	}
+	p := &Prober{cluster: c, listed: listed, optional: list == ""}
+	if list == Endpoints || (list == "" && inPod) {
+		client, err := discoveryv1client.NewForConfig(c.Config("certificate-probe"))
+		if err != nil {
+			return nil, err
+		}
+		p.endpoints = client.EndpointSlices(metav1.NamespaceDefault)
+	}
+	return p, nil
+}
+
+// Probe asks each known address, or else the connection's own several times.
+func (p *Prober) Probe(ctx context.Context) Survey {
+	addresses, err := p.addresses(ctx)
+	survey := Survey{Sampled: len(addresses) == 0}
+	if err != nil {
+		survey.Failures = append(survey.Failures, fmt.Errorf("reading the EndpointSlice default/kubernetes: %w", err))
+	}
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(parallel)
+	for _, r := range p.routes(addresses) {
+		// One failure ends a route, so that a silent address costs one timeout and not all.
+		var failed atomic.Bool
+		for range r.connections {
+			group.Go(func() error {
+				if failed.Load() {
+					return nil
+				}
+				chain, err := p.cluster.ServingCertificatesAt(ctx, r.address, r.serverName)
+				mu.Lock()
+				defer mu.Unlock()
+				if err == nil {
+					survey.add(r, chain)
+				} else if !failed.Swap(true) && r.mustAnswer {
+					survey.Failures = append(survey.Failures, fmt.Errorf("cannot reach the API server at %s: %w", r.label, err))
+				}
+				return nil
+			})
+		}
+	}
+	_ = group.Wait() // Failures are in the survey.
+	survey.sort()
+	return survey
+}
+
+// route is one way to reach a server. Its address is empty for the connection's own.
+type route struct {
+	label, address, serverName string
+	connections                int
+	// mustAnswer is not set for a name that a load balancer in front may refuse for good.
+	mustAnswer bool
+}
+
+func (p *Prober) routes(addresses []string) (routes []route) {
+	for _, address := range addresses {
+		routes = append(routes,
+			route{label: address, address: address, serverName: noSNI, connections: 1, mustAnswer: true},
+			route{label: address + " as " + InClusterName, address: address, serverName: InClusterName, connections: 1})
+	}
+	own := p.cluster.Server()
+	if server, err := url.Parse(own); err == nil {
+		own = server.Host
+	}
+	connections := samples
+	if len(addresses) > 0 {
+		connections = 1
+	}
+	return append(routes,
+		route{label: own, connections: connections, mustAnswer: true},
+		route{label: own + " with no SNI", serverName: noSNI, connections: connections},
+		route{label: own + " as " + InClusterName, serverName: InClusterName, connections: connections})
+}
+
+// addresses returns the last known ones with an error, since a lockout also keeps us from reading them.
+func (p *Prober) addresses(ctx context.Context) ([]string, error) {
+	if p.endpoints == nil {
+		return p.listed, nil
+	}
+	addresses, err := p.readEndpoints(ctx)
+	switch last := p.last.Load(); {
+	case err == nil:
+		p.last.Store(&addresses)
+		return addresses, nil
+	case last != nil:
+		return *last, err
+	case p.optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)):
+		if !p.fellBack.Swap(true) {
+			klog.FromContext(ctx).Info("Cannot list the API servers, so asking the one address several times", "err", err)
+		}
+		return nil, nil
+	}
+	return nil, err
+}
+
+func (p *Prober) readEndpoints(ctx context.Context) (addresses []string, err error) {
+	slice, err := p.endpoints.Get(ctx, "kubernetes", metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, port := range slice.Ports {
+		if port.Port == nil || ptr.Deref(port.Name, "https") != "https" {
+			continue
+		}
+		for _, endpoint := range slice.Endpoints {
+			for _, host := range endpoint.Addresses {
+				addresses = append(addresses, net.JoinHostPort(host, strconv.Itoa(int(*port.Port))))
+			}
+		}
+	}
+	if len(addresses) == 0 {
+		return nil, errors.New("it has no address")
+	}
+	return slices.Compact(slices.Sorted(slices.Values(addresses))), nil
+}

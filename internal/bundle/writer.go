@@ -1,0 +1,21 @@
+package bundle
+
+import (
+	"bytes"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// LastWrite returns the entry of the field manager that owns a key of an
+// object's data, or else the newest. Its time is no earlier than the key's last change.
+func LastWrite(object metav1.Object, key string) (newest metav1.ManagedFieldsEntry) {
+	for _, entry := range object.GetManagedFields() {
+		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+key+`"`)) {
+			return entry
+		}
+		if !entry.Time.Before(newest.Time) {
+			newest = entry
+		}
+	}
+	return newest
+}
