@@ -2,6 +2,8 @@ MODULE  := github.com/credkeeper/credkeeper
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS  = -s -w -X $(MODULE)/app.version=$(VERSION)
 MODULES := . hack test
+# Where `make build` puts the daemon.
+BIN ?= bin
 
 # More flags for `go test` in test-e2e, such as -run=RootCA -v.
 E2E_FLAGS ?=
@@ -22,14 +24,14 @@ fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; d
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install image test test-unit test-e2e faults bench demo generate
+.PHONY: help build install image test test-unit test-e2e test-node faults bench demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-released
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/credkeeper
-	go build -ldflags "$(LDFLAGS)" -o bin/credkeeper ./cmd/credkeeper
+	go build -ldflags "$(LDFLAGS)" -o $(BIN)/credkeeper ./cmd/credkeeper
 
 install: ## Install credkeeper into GOBIN
 	go install -ldflags "$(LDFLAGS)" ./cmd/credkeeper
@@ -43,7 +45,7 @@ image: ## Build container images in dist/ (PUSH=registry/repository:tag also pus
 demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits afterwards)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus $(if $(filter 1,$(DEMO_ONCE)),,kubectl))
 	go -C test build -o ../bin/demo ./demo
-	@CREDKEEPER_BINARY=bin/credkeeper exec bin/demo
+	@CREDKEEPER_BINARY=$(BIN)/credkeeper exec bin/demo
 
 test: test-unit test-e2e ## Run all tests
 
@@ -53,8 +55,12 @@ test-unit: ## Run the unit tests with the race detector
 
 test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus helm kubectl)
-	CREDKEEPER_BINARY="$(CURDIR)/bin/credkeeper" \
+	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" \
 		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m $(E2E_PACKAGES) $(E2E_FLAGS)
+
+test-node: build ## Rotate a real kubeadm node's CA by the runbook (needs root; about 12 minutes)
+	$(call fetch,etcd kube-apiserver helm kubectl)
+	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" go -C test test -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
 
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
@@ -62,7 +68,7 @@ faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose 
 bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about 20 minutes)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)
 	go -C test build -o ../bin/bench ./bench
-	CREDKEEPER_BINARY=bin/credkeeper bin/bench $(BENCH_FLAGS)
+	CREDKEEPER_BINARY=$(BIN)/credkeeper bin/bench $(BENCH_FLAGS)
 
 generate: ## Rewrite the generated files
 	go -C hack run ./flagdoc > docs/flags.md

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -90,24 +89,6 @@ func (p *pod) mountConfigMaps(t *testing.T) {
 	}
 }
 
-// waitForProbes waits until the Deployment's own probes pass.
-func (p *pod) waitForProbes(t *testing.T) {
-	t.Helper()
-	daemon := p.spec.Containers[0]
-	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
-	for _, probe := range []*corev1.HTTPGetAction{daemon.LivenessProbe.HTTPGet, daemon.ReadinessProbe.HTTPGet} {
-		port := daemon.Ports[slices.IndexFunc(daemon.Ports, func(port corev1.ContainerPort) bool { return port.Name == probe.Port.String() })]
-		harness.Eventually(t, probe.Path, func() error {
-			response, err := client.Get(fmt.Sprintf("%s://127.0.0.1:%d%s", probe.Scheme, port.ContainerPort, probe.Path))
-			if err != nil {
-				return err
-			}
-			defer response.Body.Close()
-			return harness.Equal(response.StatusCode, http.StatusOK)
-		})
-	}
-}
-
 func (p *pod) expectCleaning(t *testing.T) {
 	t.Helper()
 	token := p.cluster.PutSecret(t, harness.BootstrapToken(metav1.NamespaceSystem, harness.In(-time.Hour)))
@@ -125,6 +106,7 @@ func caConfigMap(namespace, name string, bundle []byte) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Data: map[string]string{"ca.crt": string(bundle)}}
 }
 
+// This covers what test/node cannot: files that change at a moment of the test's choosing, and a Prometheus to call.
 func TestTheImageRunsAsAPod(t *testing.T) {
 	t.Parallel()
 	p := &pod{container: newContainer(t)}
@@ -134,7 +116,6 @@ func TestTheImageRunsAsAPod(t *testing.T) {
 	c.PutConfigMap(t, caConfigMap(p.namespace, "prometheus-ca", read(t, prometheus.CAFile)))
 	p.spec = install(t, c, p.namespace, "prometheus.url="+prometheus.URL, "prometheus.ca.configMap=prometheus-ca", "prometheus.token.podToken=true")
 	p.start(t)
-	p.waitForProbes(t)
 	original := c.CA
 
 	t.Run("works with the pod's credentials", func(t *testing.T) {
@@ -151,19 +132,6 @@ func TestTheImageRunsAsAPod(t *testing.T) {
 		c.DeleteConfigMap(t, metav1.NamespaceSystem, harness.RootCAConfigMap)
 		c.WaitForRootCA(t, metav1.NamespaceSystem, original.PEM)
 		c.WaitForRootCA(t, c.Namespace(t), original.PEM)
-	})
-
-	// The restart ends the open connections, which would hide the change.
-	next := harness.NewCA(t, "next")
-	c.SwapCA(t, next)
-	c.APIServer.Kill(t)
-	c.APIServer.Start(t)
-
-	t.Run("survives a change of the serving CA", func(t *testing.T) {
-		p.WaitForLog(t, "certificate signed by unknown authority")
-		p.project(t, "ca.crt", next.PEM)
-		p.expectCleaning(t)
-		p.waitForProbes(t)
 	})
 
 	t.Run("sends Prometheus a rotated token", func(t *testing.T) {
