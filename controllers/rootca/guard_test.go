@@ -138,6 +138,9 @@ func TestLockoutIsReportedByEveryReplica(t *testing.T) {
 		f.serveListed(testcert.NewCA(t, "never verified"))
 		testenv.Pass(lockoutCheckPeriod)
 		expect.Equal(t, "lockout at an endpoint", f.Metric(lockoutMetric), 1)
+		f.serveListed(f.new).Failures = []error{errors.New("another is away")}
+		testenv.Pass(lockoutCheckPeriod)
+		expect.Equal(t, "lockout once that one is fixed", f.Metric(lockoutMetric), 0)
 	})
 }
 

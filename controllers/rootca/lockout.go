@@ -28,7 +28,8 @@ type lockoutMonitor struct {
 	// published is the last that could be read.
 	published *bundle.Bundle
 	// verified holds the routes on which a published bundle has verified a certificate.
-	verified sets.Set[string]
+	verified  sets.Set[string]
+	lockedOut []apiservers.Chain
 }
 
 func newLockoutMonitor(guard *guard, clock clock.Clock, problems *events.Reporter) *lockoutMonitor {
@@ -73,19 +74,24 @@ func (m *lockoutMonitor) check(ctx context.Context) {
 	if err != nil {
 		now = m.clock.Now() // We may be locked out ourselves.
 	}
-	if lockedOut := m.lockedOut(servers, now); len(lockedOut) > 0 {
+	// A server that cannot be reached stays as it was.
+	m.lockedOut = slices.DeleteFunc(m.lockedOut, func(known apiservers.Chain) bool {
+		answered := slices.ContainsFunc(servers.Chains, func(chain apiservers.Chain) bool { return chain.Route == known.Route })
+		return answered || len(servers.Failures) == 0 || m.published.Trust(known.Certificates, now) != bundle.Untrusted
+	})
+	if m.lockedOut = append(m.failing(servers, now), m.lockedOut...); len(m.lockedOut) > 0 {
 		m.gauge.Set(1)
 		m.problems.Report(ctx, key, events.Problem{Reason: "RootCALockout", Message: fmt.Sprintf(
 			"Pods are locked out: the published bundle %.12s does not verify %v. Give that server a certificate from a published CA, or publish its CA.",
-			m.published.Digest, lockedOut[0])})
-	} else if len(servers.Failures) == 0 {
+			m.published.Digest, m.lockedOut[0])})
+	} else {
 		m.gauge.Set(0)
 		m.problems.Resolve(key)
 	}
 }
 
-// lockedOut leaves out a route that was never verified and is not listed, since pods may not take it.
-func (m *lockoutMonitor) lockedOut(servers apiservers.Survey, now time.Time) []apiservers.Chain {
+// failing leaves out a route that was never verified and is not listed, since pods may not take it.
+func (m *lockoutMonitor) failing(servers apiservers.Survey, now time.Time) []apiservers.Chain {
 	failing := slices.DeleteFunc(servers.Chains, func(chain apiservers.Chain) bool {
 		trusted := m.published.Trust(chain.Certificates, now) != bundle.Untrusted
 		if trusted {

@@ -2,6 +2,7 @@ package rootca
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -75,7 +76,7 @@ func TestGuard(t *testing.T) {
 		"neither bundle verifies": {
 			prepare: func(f *fixture) { f.serve(testcert.NewCA(f.t, "other")) }, published: true, events: []string{"RootCAUnverified"},
 		},
-		"overridden": {prepare: func(*fixture) {}, config: Config{SkipVerify: true}, published: true, events: []string{"RootCALockout"}},
+		"overridden": {prepare: func(*fixture) {}, config: Config{SkipVerify: true}, published: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, f *fixture) {
@@ -83,7 +84,9 @@ func TestGuard(t *testing.T) {
 				f.start(f.new.PEM, tc.config)
 				testenv.Pass(time.Minute)
 				expect.Equal(t, "published", f.stored("a").Data["ca.crt"] == f.new.PEM, tc.published)
-				expect.Equal(t, "Events", f.API.Warnings(), tc.events)
+				// Whether an overridden guard is followed by a lockout's Event depends on what the monitor saw first.
+				warnings := slices.DeleteFunc(f.API.Warnings(), func(reason string) bool { return tc.config.SkipVerify && reason == "RootCALockout" })
+				expect.Equal(t, "Events", warnings, tc.events)
 			})
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"k8s.io/klog/v2"
@@ -100,7 +101,7 @@ func (w *wantedBundle) takeBaseline(ctx context.Context) {
 // predates reports whether a replica of ours has put another bundle in a namespace since b came.
 func (w *wantedBundle) predates(b *bundle.Bundle, namespace string, current *configMapSummary) bool {
 	taken := w.baseline.Load()
-	if taken == nil || taken.bundle != b || current.hasBundle(b) || current.writer.Value() != cluster.FieldManager {
+	if taken == nil || taken.bundle != b || current.hasBundle(b) || !strings.HasPrefix(current.writer.Value(), cluster.FieldManager) {
 		return false
 	}
 	before, known := taken.copies[namespace]

@@ -83,7 +83,11 @@ func (w *writer) publish(ctx context.Context, namespace string, current *configM
 }
 
 func (w *writer) create(ctx context.Context, namespace string, configMap *corev1.ConfigMap, dryRun ...string) (*corev1.ConfigMap, error) {
-	created, err := w.clients.highPriority.ConfigMaps(namespace).Create(ctx, configMap, metav1.CreateOptions{FieldManager: cluster.FieldManager, DryRun: dryRun})
+	options := metav1.CreateOptions{FieldManager: cluster.FieldManager, DryRun: dryRun}
+	if w.replacements.Get(namespace) != nil {
+		options.FieldManager = bundle.ReplacerFieldManager
+	}
+	created, err := w.clients.highPriority.ConfigMaps(namespace).Create(ctx, configMap, options)
 	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil, errNamespaceGone
 	}

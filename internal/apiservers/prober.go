@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/url"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -36,7 +38,9 @@ const (
 	noSNI = "0.0.0.0"
 	// samples is how many connections it takes to meet every server behind a load balancer, most likely.
 	samples  = 16
-	parallel = 4
+	parallel = 2
+	// departureGrace is how long an address that has left the EndpointSlice is still asked. A server leaves while it restarts.
+	departureGrace = 15 * time.Minute
 )
 
 // Cluster is the connection through which to ask.
@@ -70,7 +74,10 @@ type Prober struct {
 	endpoints discoveryv1client.EndpointSliceInterface
 	optional  bool
 	fellBack  atomic.Bool
-	last      atomic.Pointer[[]string]
+
+	mu sync.Mutex
+	// lastListed holds when each address was last in the EndpointSlice.
+	lastListed map[string]time.Time
 }
 
 // NewProber takes a list as ParseAddresses does. In a pod of the cluster, an empty one means Endpoints where RBAC allows it.
@@ -79,7 +86,7 @@ func NewProber(c Cluster, list string, inPod bool) (*Prober, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Prober{cluster: c, listed: listed, optional: list == ""}
+	p := &Prober{cluster: c, listed: listed, optional: list == "", lastListed: map[string]time.Time{}}
 	if list == Endpoints || (list == "" && inPod) {
 		client, err := discoveryv1client.NewForConfig(c.Config("certificate-probe"))
 		if err != nil {
@@ -90,6 +97,9 @@ func NewProber(c Cluster, list string, inPod bool) (*Prober, error) {
 	return p, nil
 }
 
+// UsesEndpoints reports whether the addresses come from the EndpointSlice.
+func (p *Prober) UsesEndpoints() bool { return p.endpoints != nil }
+
 // Probe asks each known address, or else the connection's own several times.
 func (p *Prober) Probe(ctx context.Context) Survey {
 	addresses, err := p.addresses(ctx)
@@ -97,32 +107,53 @@ func (p *Prober) Probe(ctx context.Context) Survey {
 	if err != nil {
 		survey.Failures = append(survey.Failures, fmt.Errorf("reading the EndpointSlice default/kubernetes: %w", err))
 	}
-	var mu sync.Mutex
-	var group errgroup.Group
-	group.SetLimit(parallel)
-	for _, r := range p.routes(addresses) {
-		// One failure ends a route, so that a silent address costs one timeout and not all.
-		var failed atomic.Bool
-		for range r.connections {
-			group.Go(func() error {
-				if failed.Load() {
-					return nil
-				}
-				chain, err := p.cluster.ServingCertificatesAt(ctx, r.address, r.serverName)
-				mu.Lock()
-				defer mu.Unlock()
-				if err == nil {
-					survey.add(r, chain)
-				} else if !failed.Swap(true) && r.mustAnswer {
-					survey.Failures = append(survey.Failures, fmt.Errorf("cannot reach the API server at %s: %w", r.label, err))
-				}
-				return nil
-			})
-		}
+	survey.Addresses = len(addresses)
+	routes := p.routes(addresses)
+	answers := make([]Survey, len(routes))
+	var asking sync.WaitGroup
+	for i, r := range routes {
+		asking.Go(func() { p.ask(ctx, r, &answers[i]) })
 	}
-	_ = group.Wait() // Failures are in the survey.
+	asking.Wait()
+	for _, answer := range answers {
+		survey.Chains, survey.Failures = append(survey.Chains, answer.Chains...), append(survey.Failures, answer.Failures...)
+	}
 	survey.sort()
 	return survey
+}
+
+// ask adds what one route presents to a survey.
+func (p *Prober) ask(ctx context.Context, r route, survey *Survey) {
+	var mu sync.Mutex
+	var failures []error
+	answered := false
+	var group errgroup.Group
+	group.SetLimit(parallel)
+	for range r.connections {
+		group.Go(func() error {
+			mu.Lock()
+			// A silent address must cost a timeout or two, and not one for every sample.
+			giveUp := len(failures) >= parallel
+			mu.Unlock()
+			if giveUp {
+				return nil
+			}
+			chain, err := p.cluster.ServingCertificatesAt(ctx, r.address, r.serverName)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				failures = append(failures, err)
+				return nil
+			}
+			answered = true
+			survey.add(r, chain)
+			return nil
+		})
+	}
+	_ = group.Wait() // It has no error to return.
+	if len(failures) > 0 && (r.mustAnswer || answered) {
+		survey.Failures = append(survey.Failures, fmt.Errorf("cannot reach the API server at %s: %w", r.label, failures[0]))
+	}
 }
 
 // route is one way to reach a server. Its address is empty for the connection's own.
@@ -159,12 +190,17 @@ func (p *Prober) addresses(ctx context.Context) ([]string, error) {
 		return p.listed, nil
 	}
 	addresses, err := p.readEndpoints(ctx)
-	switch last := p.last.Load(); {
-	case err == nil:
-		p.last.Store(&addresses)
-		return addresses, nil
-	case last != nil:
-		return *last, err
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil {
+		for _, address := range addresses {
+			p.lastListed[address] = time.Now()
+		}
+		maps.DeleteFunc(p.lastListed, func(_ string, at time.Time) bool { return time.Since(at) > departureGrace })
+	}
+	switch {
+	case len(p.lastListed) > 0:
+		return slices.Sorted(maps.Keys(p.lastListed)), err
 	case p.optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)):
 		if !p.fellBack.Swap(true) {
 			klog.FromContext(ctx).Info("Cannot list the API servers, so asking the one address several times", "err", err)
@@ -192,5 +228,5 @@ func (p *Prober) readEndpoints(ctx context.Context) (addresses []string, err err
 	if len(addresses) == 0 {
 		return nil, errors.New("it has no address")
 	}
-	return slices.Compact(slices.Sorted(slices.Values(addresses))), nil
+	return addresses, nil
 }

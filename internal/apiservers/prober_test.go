@@ -4,8 +4,11 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,13 +25,14 @@ type fakeCluster struct {
 	api        *fakeapi.Server
 	leaf       *x509.Certificate
 	handshakes atomic.Int64
+	resetOnce  atomic.Bool
 }
 
 func (c *fakeCluster) Config(string) *rest.Config { return c.api.Config() }
 func (c *fakeCluster) Server() string             { return "https://front:443" }
 
 func (c *fakeCluster) ServingCertificatesAt(_ context.Context, address, serverName string) ([]*x509.Certificate, error) {
-	if serverName == InClusterName || address == "down:1" {
+	if serverName == InClusterName || strings.HasPrefix(address, "down:") || (serverName == noSNI && c.resetOnce.Swap(false)) {
 		return nil, errors.New("refused")
 	}
 	c.handshakes.Add(1)
@@ -76,6 +80,35 @@ func TestProbe(t *testing.T) {
 	expect.Equal(t, "falls back by default", survey.Sampled && len(survey.Failures) == 0, true)
 	_, survey = probe(t, c, Endpoints, true)
 	expect.Error(t, errors.Join(survey.Failures...), "EndpointSlice", "forbidden")
+}
+
+func TestOneLostSampleIsAFailure(t *testing.T) {
+	c := &fakeCluster{api: fakeapi.New(), leaf: testcert.NewCA(t, "ca").Server(t).Certificate}
+	c.resetOnce.Store(true)
+	_, survey := probe(t, c, None, false)
+	expect.Error(t, errors.Join(survey.Failures...), "no SNI")
+	expect.Equal(t, "routes that answered", len(survey.Chains), 2)
+}
+
+func TestServerThatLeavesTheEndpointsIsStillAskedForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &fakeCluster{api: fakeapi.New(), leaf: testcert.NewCA(t, "ca").Server(t).Certificate}
+		p, err := NewProber(c, Endpoints, false)
+		expect.NoError(t, err)
+		failures := func(hosts ...string) error {
+			c.api.Put(&discoveryv1.EndpointSlice{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"},
+				Ports:      []discoveryv1.EndpointPort{{Port: new(int32(6443))}},
+				Endpoints:  []discoveryv1.Endpoint{{Addresses: hosts}},
+			})
+			return errors.Join(p.Probe(t.Context()).Failures...)
+		}
+		expect.Error(t, failures("up", "down"), "down:6443")
+		time.Sleep(departureGrace)
+		expect.Error(t, failures("up"), "down:6443")
+		time.Sleep(time.Second)
+		expect.NoError(t, failures("up"))
+	})
 }
 
 func TestBadAddressesAreRefused(t *testing.T) {

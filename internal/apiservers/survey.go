@@ -17,6 +17,8 @@ type Survey struct {
 	Chains []Chain
 	// Failures name the servers that could not be asked.
 	Failures []error
+	// Addresses is how many were known.
+	Addresses int
 	// Sampled is set if no addresses are known, so that a server may have been missed.
 	Sampled bool
 }

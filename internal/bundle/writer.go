@@ -6,6 +6,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// ReplacerFieldManager creates the successor of an immutable ConfigMap. Its name
+// in managedFields tells that kubelets may still be serving the old one.
+const ReplacerFieldManager = "credkeeper-replacer"
+
 // LastWrite returns the entry of the field manager that owns a key of an
 // object's data, or else the newest. Its time is no earlier than the key's last change.
 func LastWrite(object metav1.Object, key string) (newest metav1.ManagedFieldsEntry) {

@@ -132,6 +132,8 @@ func TestRootCAReplacesAnImmutableConfigMap(t *testing.T) {
 	assert.NotEqual(t, old.UID, replaced.UID)
 	assert.Equal(t, old.Labels, replaced.Labels)
 	assert.Nil(t, replaced.Immutable)
+	assert.Contains(t, s.output(t, 1, s.Admin(t), "check-rotation", "--new-ca="+harness.WriteFile(t, "ca.crt", bundle), "--before=switch", "--settle=0"),
+		s.namespace+": its ConfigMap was immutable")
 }
 
 func TestRootCADeletesNothingThatItCouldNotRecreate(t *testing.T) {

@@ -88,7 +88,9 @@ func TestSkippedStepsBreakThingsAndEveryWayBackWorks(t *testing.T) {
 	n.await("kubectl -n kube-system get events --field-selector reason=RootCAHeld -o name | grep -q .")
 	n.run("kubectl -n credkeeper delete pods --all")
 	n.await("kubectl -n credkeeper logs --tail=-1 --selector app.kubernetes.io/name=credkeeper | grep RootCAHeld")
-	n.run("kubectl create namespace during-the-hold && ~/ca-rotation/step publish old")
+	n.run("kubectl create namespace during-the-hold")
+	n.await("kubectl -n during-the-hold get configmap kube-root-ca.crt -o jsonpath='{.data.ca\\.crt}' | cmp - ~/ca-rotation/old.crt")
+	n.run("~/ca-rotation/step publish old")
 
 	t.Log("The operator forgets cluster-info, restarts no pod, and does not wait.")
 	n.run("helm upgrade credkeeper deploy/chart --namespace credkeeper --reuse-values --wait --set rootCA.clusterInfo=false")
@@ -102,7 +104,7 @@ func TestSkippedStepsBreakThingsAndEveryWayBackWorks(t *testing.T) {
 	assert.Equal(t, []string{"kube-public/cluster-info"}, offenders["cluster-info"])
 	assert.Empty(t, offenders["namespaces"])
 
-	n.paste("Switch the API servers")
+	n.run("~/ca-rotation/step serve_from new")
 	n.awaitLockout(rereads) // That is settle: it rereads a file that has not changed yet.
 	n.awaitCalls(rereads)
 	n.awaitLockout(readsOnce)
@@ -115,8 +117,12 @@ func TestSkippedStepsBreakThingsAndEveryWayBackWorks(t *testing.T) {
 
 	t.Log("Forward as far as the drop, and then all the way back.")
 	n.run("helm upgrade credkeeper deploy/chart --namespace credkeeper --reuse-values --wait --set rootCA.clusterInfo=true")
-	n.run("~/ca-rotation/step restart_workloads switch && ~/ca-rotation/step check switch --settle 0 --timeout 5m")
-	n.paste("Switch the API servers", "Replace pki/ca and the client certificates", "Drop the old CA")
+	n.run("~/ca-rotation/step restart_workloads switch && ~/ca-rotation/step check switch --timeout 5m")
+	n.paste("Switch the API servers")
+	output, err = n.try("~/ca-rotation/step trust new")
+	require.Error(t, err)
+	assert.Contains(t, output, "is from another CA")
+	n.paste("Replace pki/ca and the client certificates", "Drop the old CA")
 	n.paste("From the drop", "From the client certificates", "From the switch", "From trusting both", "From the takeover")
 	n.restartAPIServer()
 	n.run(servedBy("old") + " && cmp /etc/kubernetes/pki/ca.crt ~/ca-rotation/old.crt")

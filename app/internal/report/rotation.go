@@ -12,11 +12,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/credkeeper/credkeeper/app/internal/rotation"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/options"
 )
 
-const unseen = "No check can see kubeconfigs elsewhere: on laptops, in CI, or in Secrets of this and other clusters."
+const (
+	unseen  = "No check can see kubeconfigs elsewhere (on laptops, in CI, in Secrets), or client certificates that the old CA signed."
+	sampled = "The API servers were reached only through the kubeconfig's address. If there are several, pass --api-server-addresses."
+)
 
 // rotationFlags are those of check-rotation.
 type rotationFlags struct {
@@ -46,7 +50,10 @@ func rotationCommand(version string) *cobra.Command {
 			return err
 		}
 		reading := rotation.Clients{Cluster: c.cluster, Core: c.core, Metadata: c.metadata, Servers: servers}
-		found := checklist{awaitSafe(ctx, reading, f, command.ErrOrStderr()), f.question.Before}
+		found := checklist{
+			Report: awaitSafe(ctx, reading, f, command.ErrOrStderr()), before: f.question.Before,
+			sampled: f.question.Before != rotation.Switch && !servers.UsesEndpoints() && (f.addresses == "" || f.addresses == apiservers.None),
+		}
 		if err := output.write(out, found); err != nil || found.Safe {
 			return err
 		}
@@ -114,7 +121,8 @@ func awaitSafe(ctx context.Context, clients rotation.Clients, f *rotationFlags, 
 // checklist is a Report for people.
 type checklist struct {
 	rotation.Report
-	before rotation.Step
+	before  rotation.Step
+	sampled bool
 }
 
 func (c checklist) failing() string {
@@ -143,4 +151,7 @@ func (c checklist) writeTable(t *table) {
 		t.row(fmt.Sprintf("It is safe to %s.", c.before))
 	}
 	t.row(unseen)
+	if c.sampled {
+		t.row(sampled)
+	}
 }

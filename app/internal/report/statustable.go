@@ -24,7 +24,7 @@ func (s status) writeTable(t *table) {
 	}
 	t.row("Namespaces behind:", cmp.Or(nameStragglers(s.RootCA.Behind), "none"))
 	if len(s.RootCA.Lockout) > 0 {
-		t.row("Lockout:", "the reference does not verify "+s.RootCA.Lockout[0]+", so pods that reach it are locked out")
+		t.row("Lockout:", "the reference does not verify "+s.RootCA.Lockout[0]+", so pods are locked out unless they reach another endpoint")
 	}
 	for _, failure := range s.RootCA.Unreachable {
 		t.row("Lockout unknown:", failure)

@@ -28,6 +28,8 @@ type namespace struct {
 	changed time.Time
 	// unedited is set if it has had that content since it was created.
 	unedited bool
+	// wasImmutable is set if that content came by replacing an immutable ConfigMap.
+	wasImmutable bool
 }
 
 // changeTime returns a time by which a key got its value, or zero. managedFields are cut to the second.
@@ -57,7 +59,8 @@ func (i *inspection) readNamespaces(ctx context.Context) (*namespaces, error) {
 		changed := changeTime(configMap, bundle.ConfigMapKey)
 		n.byName[active.Name] = namespace{
 			problem: i.problemWith(configMap.Data[bundle.ConfigMapKey]), created: active.Created, changed: changed,
-			unedited: !changed.After(configMap.CreationTimestamp.Add(time.Second)),
+			wasImmutable: bundle.LastWrite(configMap, bundle.ConfigMapKey).Manager == bundle.ReplacerFieldManager,
+			unedited:     !changed.After(configMap.CreationTimestamp.Add(time.Second)),
 		}
 	})
 	return n, n.err
@@ -85,12 +88,18 @@ func (i *inspection) checkNamespaces(ctx context.Context) (items []Item, err err
 
 func (i *inspection) checkSettle(ctx context.Context) (items []Item, err error) {
 	n, err := i.readNamespaces(ctx)
-	if err != nil || i.Settle == 0 {
+	if err != nil {
 		return nil, err
 	}
 	for name, ns := range n.byName {
 		switch left := ns.changed.Add(i.Settle).Sub(n.now); {
 		case ns.problem != "": // The check namespaces has it.
+		case ns.wasImmutable:
+			items = append(items, Item{
+				Name: name, Problem: "its ConfigMap was immutable, and a kubelet serves the old one until no pod on its node refers to it", unknown: true,
+				Fix: "drain each node that runs its pods, or restart the kubelets and then those pods, and pass --ignore=settle",
+			})
+		case i.Settle == 0:
 		case ns.changed.IsZero():
 			items = append(items, Item{Name: name, Problem: "its ConfigMap has no managedFields to tell when it changed", Fix: "wait " + i.Settle.String() + ", and pass --ignore=settle", unknown: true})
 		case left > 0 && !n.bornWithIt(ns):

@@ -20,24 +20,29 @@ import (
 const reloadsCA = "credkeeper.dev/reloads-ca"
 
 // workload is what one command restarts.
-type workload struct{ namespace, kind, name string }
+type workload struct {
+	namespace, kind, name string
+	// rollsOut is set for a kind that kubectl can restart.
+	rollsOut bool
+}
 
 func (i *inspection) checkPods(ctx context.Context) (items []Item, err error) {
 	n, err := i.readNamespaces(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stale := map[workload]int{}
+	stale := map[workload][]string{}
 	unfinished := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
 	_, err = paging.Each(ctx, i.clients.Core.Pods("").List, unfinished, func(pod *corev1.Pod) {
 		// A namespace that is newer than the list of namespaces, or terminating, needs no restart.
 		if ns, active := n.byName[pod.Namespace]; active && (ns.problem != "" || !n.bornWithIt(ns)) && i.hasStaleContainer(pod, ns) {
-			stale[workloadOf(pod)]++
+			w := workloadOf(pod)
+			stale[w] = append(stale[w], pod.Name)
 		}
 	})
 	for w, pods := range stale {
-		item := Item{Name: w.namespace + "/" + w.kind + "/" + w.name, Fix: w.restartCommand()}
-		item.Problem = fmt.Sprintf("%d of its pods started before %s could reach them", pods, i.wanted())
+		item := Item{Name: w.namespace + "/" + w.kind + "/" + w.name, Fix: w.restartCommand(pods)}
+		item.Problem = fmt.Sprintf("%d of its pods started before %s could reach them", len(pods), i.wanted())
 		if ns := n.byName[w.namespace]; ns.problem == "" && ns.changed.IsZero() {
 			item.Problem, item.unknown = "its namespace's ConfigMap has no managedFields to tell when it changed", true
 		}
@@ -106,21 +111,22 @@ var plainName = regexp.MustCompile(`^[a-z0-9][-.a-z0-9]*$`)
 // workloadOf finds a Deployment by its ReplicaSet's name, which spares a permission.
 func workloadOf(pod *corev1.Pod) workload {
 	owner := metav1.GetControllerOf(pod)
-	if owner != nil && owner.APIVersion == appsv1.SchemeGroupVersion.String() && plainName.MatchString(owner.Name) {
-		deployment, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-		switch {
-		case owner.Kind == "ReplicaSet" && hashed:
-			return workload{pod.Namespace, "deployment", deployment}
-		case owner.Kind == "StatefulSet" || owner.Kind == "DaemonSet":
-			return workload{pod.Namespace, strings.ToLower(owner.Kind), owner.Name}
-		}
+	if owner == nil || !plainName.MatchString(owner.Name) {
+		return workload{namespace: pod.Namespace, kind: "pod", name: pod.Name}
 	}
-	return workload{pod.Namespace, "pod", pod.Name}
+	w := workload{namespace: pod.Namespace, kind: strings.ToLower(owner.Kind), name: owner.Name}
+	if owner.APIVersion == appsv1.SchemeGroupVersion.String() {
+		if deployment, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed && owner.Kind == "ReplicaSet" {
+			w.kind, w.name, w.rollsOut = "deployment", deployment, true
+		}
+		w.rollsOut = w.rollsOut || owner.Kind == "StatefulSet" || owner.Kind == "DaemonSet"
+	}
+	return w
 }
 
-func (w workload) restartCommand() string {
-	if w.kind == "pod" {
-		return fmt.Sprintf("kubectl --namespace %s delete pod %s", w.namespace, w.name)
+func (w workload) restartCommand(pods []string) string {
+	if w.rollsOut {
+		return fmt.Sprintf("kubectl --namespace %s rollout restart %s/%s", w.namespace, w.kind, w.name)
 	}
-	return fmt.Sprintf("kubectl --namespace %s rollout restart %s/%s", w.namespace, w.kind, w.name)
+	return fmt.Sprintf("kubectl --namespace %s delete pod %s", w.namespace, strings.Join(slices.Sorted(slices.Values(pods)), " "))
 }

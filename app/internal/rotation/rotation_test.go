@@ -131,6 +131,7 @@ func TestPodsThatStartedTooEarlyAreGroupedByOwner(t *testing.T) {
 		f.Put(
 			runningPod("web-1", ownedBy("ReplicaSet", "web-abc")), runningPod("web-2", ownedBy("ReplicaSet", "web-abc")),
 			runningPod("db-0", ownedBy("StatefulSet", "db")), runningPod("odd-owner", ownedBy("DaemonSet", "x; echo")),
+			runningPod("job-1", ownedBy("Job", "job")), runningPod("job-2", ownedBy("Job", "job")),
 			runningPod("annotated", func(p *corev1.Pod) { p.Annotations[reloadsCA] = "true" }),
 			runningPod("sub-path", func(p *corev1.Pod) {
 				p.Annotations[reloadsCA], p.Spec.Containers[0].VolumeMounts[0].SubPath = "true", "ca.crt"
@@ -145,8 +146,9 @@ func TestPodsThatStartedTooEarlyAreGroupedByOwner(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		f.Put(runningPod("restarted-late", plain))
 
-		pods := f.expect("pods blocked: a/deployment/web a/pod/odd-owner a/pod/restarted-early a/pod/sub-path a/statefulset/db").Checks[2]
+		pods := f.expect("pods blocked: a/deployment/web a/job/job a/pod/odd-owner a/pod/restarted-early a/pod/sub-path a/statefulset/db").Checks[2]
 		expect.Equal(t, "fix", pods.Items[0].Fix, "kubectl --namespace a rollout restart deployment/web")
+		expect.Equal(t, "fix", pods.Items[1].Fix, "kubectl --namespace a delete pod job-1 job-2")
 		expect.Equal(t, "count", strings.HasPrefix(pods.Items[0].Problem, "2 of its pods"), true)
 	})
 }

@@ -2,18 +2,24 @@ package rotation
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
 func (i *inspection) checkAPIServers(ctx context.Context) (items []Item, err error) {
 	servers := i.clients.Servers.Probe(ctx)
 	for _, failure := range servers.Failures {
 		items = append(items, unreadable("an API server", failure))
+	}
+	if i.clients.Servers.UsesEndpoints() && !servers.Sampled {
+		items = append(items, i.absentServers(ctx, servers.Addresses)...)
 	}
 	now, err := i.clients.Cluster.Now(ctx)
 	if err != nil {
@@ -32,6 +38,23 @@ func (i *inspection) checkAPIServers(ctx context.Context) (items []Item, err err
 		}
 	}
 	return items, nil
+}
+
+// absentServers counts the control plane nodes, since a server that is down leaves the EndpointSlice.
+func (i *inspection) absentServers(ctx context.Context, endpoints int) []Item {
+	nodes := 0
+	list := i.clients.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List
+	_, err := paging.Each(ctx, list, metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/control-plane"}, func(*metav1.PartialObjectMetadata) { nodes++ })
+	switch {
+	case err != nil:
+		return []Item{unreadable("the control plane nodes", err)}
+	case nodes > endpoints:
+		return []Item{{
+			Name: "an API server", Problem: fmt.Sprintf("is down: there are %d control plane nodes and %d endpoints", nodes, endpoints),
+			Fix: "bring it back, or list the servers in --api-server-addresses", unknown: true,
+		}}
+	}
+	return nil
 }
 
 // systemBundle returns what kube-system trusts, or else the old CA, which may be nil.

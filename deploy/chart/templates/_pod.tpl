@@ -102,6 +102,8 @@ prometheus-token:
 service-account:
   - serviceAccountToken: {path: token, expirationSeconds: 3600}
   {{- include "credkeeper.caSource" .Values.rootCA | nindent 2 }}
+      {{- /* Without this, a missing source would also stop the token from being renewed. */}}
+      optional: true
   # A pod that starts while its bundle is held trusts the API server by this one.
   - configMap:
       name: kube-root-ca.crt
