@@ -86,7 +86,7 @@ verify-vet:
 	for module in $(MODULES); do go -C $$module vet ./... || exit; done
 
 # The linter's cache names files by path, and gives false findings in a checkout other than the one that filled it.
-verify-lint: export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
+verify-lint: export GOLANGCI_LINT_CACHE ?= $(HOME)/.cache/golangci-lint/$(subst /,-,$(CURDIR))
 verify-lint:
 	lint=$$(hack/program.sh golangci-lint) && for module in $(MODULES); do (cd $$module && "$$lint" run ./...) || exit; done
 
