@@ -20,11 +20,16 @@ const (
 	crl           = "-----BEGIN X509 CRL-----\nAAAA\n-----END X509 CRL-----\n"
 )
 
-// serveListed has one listed server for each of cas.
+// serveListed has one listed server for each of cas. For nil, that server is away.
 func (f *fixture) serveListed(cas ...*testcert.Pair) *apiservers.Survey {
 	survey := &apiservers.Survey{}
 	for i, ca := range cas {
-		chain := chainAt("server-"+string(rune('a'+i)), ca.Server(f.t))
+		name := "server-" + string(rune('a'+i))
+		if ca == nil {
+			survey.Failures = append(survey.Failures, errors.New("cannot reach "+name))
+			continue
+		}
+		chain := chainAt(name, ca.Server(f.t))
 		chain.Listed = true
 		survey.Chains = append(survey.Chains, chain)
 	}
@@ -43,7 +48,7 @@ func TestGuardHolds(t *testing.T) {
 			return f.both()
 		},
 		"cannot reach server-b": func(f *fixture) string {
-			f.serveListed(f.new).Failures = []error{errors.New("cannot reach server-b")}
+			f.serveListed(f.new, nil)
 			return f.new.PEM
 		},
 		"issued by CN=old": func(f *fixture) string {
@@ -69,7 +74,7 @@ func TestGuardHolds(t *testing.T) {
 
 func TestBundleThatOnlyAddsPassesWhileAServerIsAway(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		f.serveListed(f.old).Failures = []error{errors.New("cannot reach server-b")}
+		f.serveListed(f.old, nil)
 		f.start(f.both(), Config{})
 		testenv.Pass(canaryPeriod)
 		f.expectBundle(f.both(), "a")
@@ -138,7 +143,7 @@ func TestLockoutIsReportedByEveryReplica(t *testing.T) {
 		f.serveListed(testcert.NewCA(t, "never verified"))
 		testenv.Pass(lockoutCheckPeriod)
 		expect.Equal(t, "lockout at an endpoint", f.Metric(lockoutMetric), 1)
-		f.serveListed(f.new).Failures = []error{errors.New("another is away")}
+		f.serveListed(f.new, nil)
 		testenv.Pass(lockoutCheckPeriod)
 		expect.Equal(t, "lockout once that one is fixed", f.Metric(lockoutMetric), 0)
 	})

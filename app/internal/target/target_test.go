@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -53,7 +54,9 @@ func newFleet(t *testing.T) *fleet {
 	expect.NoError(t, err)
 	f.controllers = []Spec{
 		spec(rootca.Name, func(env controllers.Env) (controllers.Controller, error) {
-			return rootca.New(env, rootca.Config{Source: source, Workers: 16})
+			// A known address spares most of the guard's handshakes.
+			address := strings.TrimPrefix(env.Cluster.Server(), "https://")
+			return rootca.New(env, rootca.Config{Source: source, Workers: 16, APIServerAddresses: address})
 		}),
 		spec(tokencleaner.Name, func(env controllers.Env) (controllers.Controller, error) {
 			return tokencleaner.New(env, tokencleaner.Config{Namespace: "kube-system", Workers: 2})
