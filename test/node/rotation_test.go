@@ -43,7 +43,7 @@ func TestTheRunbookRotatesTheCAWithNoFailedCall(t *testing.T) {
 	n.run("~/ca-rotation/step kcm_flags 'controllers=*,-root-ca-cert-publisher'")
 	output, err := n.discover(15 * time.Second)
 	require.Error(t, err)
-	assert.Contains(t, output, "does not yet contain a JWS signature")
+	assert.Contains(t, output, "could not find a JWS signature")
 	assert.Regexp(t, `no signature: +1\n`, n.run("credkeeper status"))
 	n.run("helm upgrade credkeeper deploy/chart --namespace credkeeper --reuse-values --wait --set 'controllers={*,bootstrapsigner}'")
 	n.must(n.discover(2 * time.Minute))
