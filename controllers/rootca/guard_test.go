@@ -183,6 +183,19 @@ func TestNewLeaderWaitsForItsLateSource(t *testing.T) {
 	}
 }
 
+func TestNewLeaderDoesNotWaitAfterARestore(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.rollOutElsewhere(f.old.PEM)
+		backup := f.stored("kube-system")
+		f.rollOutElsewhere(f.both())
+		f.start(f.both(), Config{})
+		f.stop()
+		f.put(backup)
+		f.resume()
+		f.expectBundle(f.both(), "kube-system")
+	})
+}
+
 func TestRestartWithAnotherBundleIsAChange(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.rollOutElsewhere(f.both())

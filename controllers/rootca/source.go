@@ -37,7 +37,7 @@ type wantedBundle struct {
 	baseline atomic.Pointer[baseline]
 }
 
-// baseline tells, without comparing clocks, whether a ConfigMap was written after a bundle came.
+// baseline tells, without our own clock, whether a ConfigMap was written after a bundle came.
 type baseline struct {
 	bundle *bundle.Bundle
 	// copies has the protected namespaces that could be read, with nil for a missing ConfigMap.
@@ -105,7 +105,11 @@ func (w *wantedBundle) predates(b *bundle.Bundle, namespace string, current *con
 		return false
 	}
 	before, known := taken.copies[namespace]
-	return known && (before == nil || before.digest != current.digest || before.writtenAt != current.writtenAt)
+	if before == nil {
+		return known
+	}
+	// A restore of etcd also changes the ConfigMap, but to an older write.
+	return current.writtenAt > before.writtenAt || (current.writtenAt == before.writtenAt && current.digest != before.digest)
 }
 
 // Synced implements loop.Informer.
