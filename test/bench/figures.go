@@ -27,6 +27,7 @@ const (
 	convergedMemory = "Memory, restart on 10,000 namespaces (MiB)"
 	unrelatedMemory = "The same with 200 MB of unrelated objects (MiB)"
 	largeMemory     = "Memory, 200 KB bundle to 1,000 namespaces (MiB)"
+	checkMemory     = "Memory, check-rotation on 10,000 namespaces and 20,000 pods (MiB)"
 	restartWrites   = "Restart on 10,000 namespaces (writes)"
 	restartReads    = "Restart on 10,000 namespaces (reads)"
 	namespaceP50    = "New namespace to its ConfigMap, p50 (ms)"
@@ -38,7 +39,7 @@ const (
 func allWork() []string {
 	return []string{
 		manyRate, manySeconds, manyCPU, defaultRate, fewSeconds, editSeconds,
-		idleMemory, fewMemory, manyMemory, convergedMemory, unrelatedMemory, largeMemory,
+		idleMemory, fewMemory, manyMemory, convergedMemory, unrelatedMemory, largeMemory, checkMemory,
 		restartWrites, restartReads, namespaceP50, namespaceP99, tokenRate, gatewayAdded,
 	}
 }

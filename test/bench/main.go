@@ -46,18 +46,21 @@ func fullSize() size {
 
 // suite is measurements that share a control plane.
 type suite struct {
-	name string
-	run  func(*bench)
+	name           string
+	run            func(*bench)
+	apiServerFlags []string
 }
 
 func suites() []suite {
 	return []suite{
-		{"idle", (*bench).idle},
-		{"latency", (*bench).latency},
-		{"rollout", (*bench).rollouts},
-		{"edit", (*bench).edit},
-		{"large-bundle", (*bench).largeBundle},
-		{"tokens", (*bench).expireTokens},
+		{name: "idle", run: (*bench).idle},
+		{name: "latency", run: (*bench).latency},
+		{name: "rollout", run: (*bench).rollouts},
+		{name: "edit", run: (*bench).edit},
+		// No controller makes the ServiceAccounts that pods would need.
+		{name: "check", run: (*bench).checkRotation, apiServerFlags: []string{"--disable-admission-plugins=ServiceAccount"}},
+		{name: "large-bundle", run: (*bench).largeBundle},
+		{name: "tokens", run: (*bench).expireTokens},
 	}
 }
 
@@ -65,7 +68,7 @@ func main() {
 	s := fullSize()
 	flag.IntVar(&s.rounds, "rounds", s.rounds, "how often each figure is measured; the median is reported")
 	flag.IntVar(&s.many, "namespaces", s.many, "the size of the large cluster")
-	only := flag.String("only", "", "the suites to run, among idle,latency,rollout,edit,large-bundle,tokens; none only redraws the report")
+	only := flag.String("only", "", "the suites to run, among idle,latency,rollout,edit,check,large-bundle,tokens; none only redraws the report")
 	out := flag.String("out", "dist/bench", "where results are kept, by Kubernetes version, with the table and chart of them all")
 	withRelease := flag.Bool("release", true, "also measure the last release, and compare with it")
 	flag.Func("flag", "a further flag for credkeeper; may be repeated", func(value string) error {
@@ -120,7 +123,9 @@ type bench struct {
 
 func measure(t harness.T, suite suite, s size) (version string, found figures) {
 	b := &bench{size: s, t: t, figures: figures{}, copies: map[string]string{}}
-	b.cluster = harness.StartCluster(t, harness.ClusterOptions{DisableAudit: true})
+	b.cluster = harness.StartCluster(t, harness.ClusterOptions{
+		DisableAudit: true, APIServerFlags: suite.apiServerFlags,
+	})
 	config := b.cluster.Admin(t)
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
 	var err error
