@@ -1,11 +1,14 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os/exec"
+	"slices"
 	"strings"
-	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,10 +33,23 @@ func (b *bench) checkRotation() {
 	b.inTurns([]contestant{credkeeper}, func(who contestant) {
 		check := exec.CommandContext(b.t.Context(), b.copyOf(harness.Binary(b.t)), "check-rotation", "--before=switch", "--output=json",
 			"--kubeconfig="+harness.Kubeconfig(b.t, b.cluster.Admin(b.t)), "--new-ca="+b.settledFile(harness.NewCA(b.t, "new").PEM))
-		output, _ := check.Output() // It exits with 1.
-		harness.Check(b.t, harness.Equal(strings.Count(string(output), "delete pod "), pods))
-		b.record(checkMemory, who, float64(check.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024)
+		// The process stays until its output is read, if that is more than a pipe holds. Its rusage would include ours.
+		check.Args = append(check.Args, paddingFlags()...)
+		stdout, err := check.StdoutPipe()
+		harness.Check(b.t, errors.Join(err, check.Start()))
+		reader := bufio.NewReaderSize(stdout, 16)
+		_, err = reader.Peek(1)
+		harness.Check(b.t, err)
+		b.record(checkMemory, who, peakMiB(b.t, check.Process.Pid))
+		output, err := io.ReadAll(reader)
+		_ = check.Wait() // It exits with 1.
+		harness.Check(b.t, errors.Join(err, harness.Equal(strings.Count(string(output), "delete pod "), pods)))
 	})
+}
+
+// paddingFlags name files that do not exist, which makes the output of even a tiny run fill a pipe.
+func paddingFlags() []string {
+	return slices.Repeat([]string{"--kubeconfig-file=/nonexistent"}, 500)
 }
 
 func podWithCA(name string) *corev1.Pod {

@@ -104,27 +104,29 @@ func (b *bench) awaitWorking(bundle []byte) {
 }
 
 // peakMiB is the most that the process has had resident.
-func (p process) peakMiB() float64 {
-	_, rest, _ := strings.Cut(p.proc("status"), "VmHWM:")
-	return p.number(strings.Fields(rest)[0]) / 1024
+func (p process) peakMiB() float64 { return peakMiB(p.t, p.PID()) }
+
+func peakMiB(t harness.T, pid int) float64 {
+	_, rest, _ := strings.Cut(readProc(t, pid, "status"), "VmHWM:")
+	return number(t, strings.Fields(rest)[0]) / 1024
 }
 
 // cpuSeconds is user and system time since the process began.
 func (p process) cpuSeconds() float64 {
 	const ticksPerSecond, userField, systemField = 100, 11, 12
-	_, rest, _ := strings.Cut(p.proc("stat"), ") ")
+	_, rest, _ := strings.Cut(readProc(p.t, p.PID(), "stat"), ") ")
 	fields := strings.Fields(rest)
-	return (p.number(fields[userField]) + p.number(fields[systemField])) / ticksPerSecond
+	return (number(p.t, fields[userField]) + number(p.t, fields[systemField])) / ticksPerSecond
 }
 
-func (p process) proc(name string) string {
-	content, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), name))
-	harness.Check(p.t, err)
+func readProc(t harness.T, pid int, name string) string {
+	content, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	harness.Check(t, err)
 	return string(content)
 }
 
-func (p process) number(text string) float64 {
+func number(t harness.T, text string) float64 {
 	value, err := strconv.ParseFloat(text, 64)
-	harness.Check(p.t, err)
+	harness.Check(t, err)
 	return value
 }
