@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/app/internal/rotation"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
@@ -49,6 +51,8 @@ func rotationCommand(version string) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		// The checklist has all that matters, and client-go would log that an API version is deprecated.
+		ctx = klog.NewContext(ctx, logr.Discard())
 		reading := rotation.Clients{Cluster: c.cluster, Core: c.core, Metadata: c.metadata, Servers: servers}
 		found := checklist{
 			Report: awaitSafe(ctx, reading, f, command.ErrOrStderr()), before: f.question.Before,
