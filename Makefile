@@ -58,14 +58,14 @@ test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.
 	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" \
 		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m $(E2E_PACKAGES) $(E2E_FLAGS)
 
-test-node: build ## Rotate a real kubeadm node's CA by the runbook (needs root; about 12 minutes)
+test-node: build ## Rotate a real kubeadm node's CA by the runbook (needs root; about 10 minutes)
 	$(call fetch,etcd kube-apiserver helm kubectl)
 	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" go -C test test -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
 
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
 
-bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about 20 minutes)
+bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about 25 minutes)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)
 	go -C test build -o ../bin/bench ./bench
 	CREDKEEPER_BINARY=$(BIN)/credkeeper bin/bench $(BENCH_FLAGS)
