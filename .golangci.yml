@@ -44,7 +44,8 @@ linters:
         - name: receiver-naming
         - name: superfluous-else
         - name: var-naming
-    # Imports run one way: cmd, app, options, a controller, controllers/internal.
+    # Imports run one way: cmd, app, options, a controller, the packages of internal that act
+    # on a Cluster (loop, targets, rotation), controllers/cluster, and the rest of internal.
     depguard:
       rules:
         small-binary:
@@ -75,11 +76,22 @@ linters:
             - {pkg: k8s.io/component-base/cli, desc: flags belong in options}
         leaves:
           list-mode: lax
-          files: ["${config-path}/internal/**"]
+          files:
+            - "${config-path}/internal/**"
+            - "!${config-path}/internal/{loop,targets,rotation,testing/testenv}/**"
           allow:
             - github.com/credkeeper/credkeeper/internal
           deny:
-            - {pkg: github.com/credkeeper/credkeeper, desc: internal holds leaf packages}
+            - {pkg: github.com/credkeeper/credkeeper, desc: controllers/cluster may import this package}
+        below-controllers:
+          list-mode: lax
+          files: ["${config-path}/internal/{loop,targets,rotation,testing/testenv}/**"]
+          allow:
+            - github.com/credkeeper/credkeeper/controllers$
+            - github.com/credkeeper/credkeeper/controllers/cluster
+            - github.com/credkeeper/credkeeper/internal
+          deny:
+            - {pkg: github.com/credkeeper/credkeeper, desc: controllers and commands may import this package}
 
 issues:
   max-issues-per-linter: 0

@@ -141,7 +141,7 @@ func loadRootCA(p *process) (err error) {
 func loadKubeconfigRequests(p *process) (err error) {
 	config := &p.options.KubeconfigIssuer
 	if p.options.Fleet.Enabled() {
-		config.Owns = fleet.Selection(p.options.Fleet).Owns
+		config.Owns = fleet.SelectionOf(p.options.Fleet).Owns
 	}
 	home := controllers.Env{Cluster: p.home.Cluster(), Clock: clock.RealClock{}, Metrics: p.metrics}
 	if config.Requests, err = kubeconfigissuer.NewRequests(home, config.RequestsConfig); err != nil {

@@ -17,7 +17,7 @@ func (p *process) buildFleet(ctx context.Context, settings cluster.Options, choi
 	if err != nil {
 		return err
 	}
-	selection := fleet.Selection(p.options.Fleet)
+	selection := fleet.SelectionOf(p.options.Fleet)
 	klog.FromContext(ctx).Info("Fleet", "targets", selection.String())
 	// Two fleets that share a Lease by mistake differ in this, and a standby then warns.
 	p.controllers = append(p.controllers, "on "+selection.String())

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bootstraptoken"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // token is all that the cache keeps of a Secret. The zero token signs nothing.

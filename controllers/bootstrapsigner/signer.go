@@ -19,10 +19,10 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bootstraptoken"
 	"github.com/credkeeper/credkeeper/internal/clusterinfo"
 	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // Name is the controller's full name.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 func TestABundleThatVerifiesOnlyMostServersIsNotWritten(t *testing.T) {

@@ -16,10 +16,10 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 

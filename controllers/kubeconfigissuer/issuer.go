@@ -20,10 +20,10 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
 )
 

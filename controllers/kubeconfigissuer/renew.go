@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 var errNoHomeID = errors.New("home has no namespace kube-system, whose UID would mark its anchors")

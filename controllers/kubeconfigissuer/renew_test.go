@@ -14,10 +14,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 

@@ -15,10 +15,10 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // RequestsName is the name of the issuer's part at home.

@@ -21,10 +21,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 // fakePrometheus accepts any token but "bad", under the prefix /prefix.

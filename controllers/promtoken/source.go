@@ -15,9 +15,9 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/files"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 var errUnread = errors.New("its Secret has not been read yet")

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 func TestForbiddenReadIsAnErrorWhileItLasts(t *testing.T) {

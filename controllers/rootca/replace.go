@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // restoreWithin is how long after a delete the old metadata is still added to another writer's successor.

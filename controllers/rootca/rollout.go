@@ -12,9 +12,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // searchTime is how long one sync looks for a canary before it starts over with a fresh verdict.

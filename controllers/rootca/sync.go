@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/files"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // maxBytesInFlight lets fewer writes run at once when the bundle is large. Each

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 // ask puts an account and n requests in a namespace.

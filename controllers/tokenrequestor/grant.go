@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
+	"github.com/credkeeper/credkeeper/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 

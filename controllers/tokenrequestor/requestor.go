@@ -15,8 +15,8 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // Name is the controller's full name.

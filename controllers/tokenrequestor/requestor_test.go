@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/controllers"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 var testConfig = Config{Namespaces: []string{"ns"}, MaxTTL: 24 * time.Hour, Audiences: []string{"a", "b"}, Workers: 2}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -19,6 +20,8 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
 // name is that of the fleet's health check, queue and client.
@@ -26,7 +29,7 @@ const name = "fleet"
 
 // Config describes a Fleet.
 type Config struct {
-	Selection Selection
+	Selection targets.Selection
 	// Home holds the Secrets, and runs their informers. It must have its cache on.
 	Home *cluster.Cluster
 	// Cluster is for each target. A Secret's annotation replaces its Namespace.
@@ -51,7 +54,7 @@ type Fleet struct {
 	secrets corev1client.SecretsGetter
 	events  events.Recorder
 	// informers are by namespace, or under "" for all.
-	informers map[string]*cluster.Informer[secretSummary]
+	informers loop.Caches[secretSummary]
 	// registry holds the series that belong to no target's controllers.
 	registry *prometheus.Registry
 	term     atomic.Pointer[term]
@@ -71,25 +74,22 @@ func New(config Config) (*Fleet, error) {
 	}
 	f := &Fleet{
 		config: config, secrets: client, events: events.NewRecorder(config.Home),
-		informers: map[string]*cluster.Informer[secretSummary]{}, registry: prometheus.NewRegistry(),
+		registry: prometheus.NewRegistry(),
 	}
-	namespaces := config.Selection.namespaces()
-	for _, namespace := range namespaces {
-		scope := cluster.Scope{Resource: secretsResource, Namespace: namespace, LabelSelector: config.Selection.labelSelector(), Light: len(namespaces) > 1}
-		if f.informers[namespace], err = cluster.Watch(config.Home, scope, f.summarize); err != nil {
-			return nil, err
+	scope := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), LabelSelector: config.Selection.LabelSelector()}
+	if f.informers, err = loop.WatchEach(config.Home, config.Selection.Namespaces, scope, f.summarize); err != nil {
+		return nil, err
+	}
+	f.informers.OnChange(func(name cache.ObjectName) {
+		if t := f.term.Load(); t != nil {
+			t.queue.Add(name)
 		}
-		f.informers[namespace].OnChange(func(name cache.ObjectName) {
-			if t := f.term.Load(); t != nil {
-				t.queue.Add(name)
-			}
-		})
-	}
+	})
 	return f, f.registry.Register(newCollector(f))
 }
 
 func (f *Fleet) summarize(secret *metav1.PartialObjectMetadata) secretSummary {
-	return secretSummary{uid: secret.UID, isTarget: f.config.Selection.includes(secret), paused: isPaused(secret)}
+	return secretSummary{uid: secret.UID, isTarget: f.config.Selection.Includes(secret), paused: targets.IsPaused(secret)}
 }
 
 func (f *Fleet) lookup(name cache.ObjectName) secretSummary {
@@ -121,8 +121,8 @@ func (f *Fleet) Status() []target.Check {
 }
 
 func (f *Fleet) ready() error {
-	for _, namespace := range f.config.Selection.namespaces() {
-		if err := f.informers[namespace].Ready(); err != nil {
+	for _, informer := range f.informers.Informers() {
+		if err := informer.Ready(); err != nil {
 			return err
 		}
 	}

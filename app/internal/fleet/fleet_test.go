@@ -27,10 +27,10 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
-	"github.com/credkeeper/credkeeper/options"
 )
 
 // fixture is a leading Fleet that runs the publisher.
@@ -49,7 +49,7 @@ func newFixture(t *testing.T) *fixture {
 	home, err := cluster.New(f.home.Config(), cluster.Options{})
 	expect.NoError(t, err)
 	f.Fleet, err = New(Config{
-		Selection: Selection{Namespaces: []string{"fleet"}, Shard: options.Shard{Count: 1}}, Home: home, Cluster: cluster.Options{QPS: -1},
+		Selection: targets.Selection{Namespaces: []string{"fleet"}, ShardCount: 1}, Home: home, Cluster: cluster.Options{QPS: -1},
 		Controllers: func(s Settings) []target.Spec {
 			return []target.Spec{{Name: rootca.Name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) {
 				controller, err := rootca.New(env, rootca.Config{Source: s.RootCA, Workers: 2})
@@ -235,7 +235,7 @@ func TestASecretThatCannotBeReadIsReportedAndCanStillPause(t *testing.T) {
 		}
 		return nil, nil
 	})
-	secret.Annotations = map[string]string{pausedAnnotation: "true"}
+	secret.Annotations = map[string]string{"credkeeper.dev/paused": "true"}
 	f.home.Put(secret)
 	f.await(1, "state=paused")
 	close(answer)
@@ -250,8 +250,8 @@ func TestABundleWaitsForItsCredentialsAndHalfOfThoseAreUndone(t *testing.T) {
 		api.ServeHTTP(w, r)
 	}))
 	good, bad, other := f.secret("a", server), f.secret("a", server), testcert.NewCA(t, "other")
-	good.Data[rootCAKey] = []byte(f.ca.PEM)
-	bad.Data = map[string][]byte{"kubeconfig": kubeconfigFor(server, base64.StdEncoding.EncodeToString([]byte(other.PEM)), "next"), rootCAKey: []byte("broken")}
+	good.Data["root-ca.crt"] = []byte(f.ca.PEM)
+	bad.Data = map[string][]byte{"kubeconfig": kubeconfigFor(server, base64.StdEncoding.EncodeToString([]byte(other.PEM)), "next"), "root-ca.crt": []byte("broken")}
 	f.home.Put(good)
 	f.await(1, "credkeeper_root_ca_namespaces{state=current")
 	f.home.Put(bad)
@@ -280,12 +280,12 @@ func TestTargetsWithoutPermissionsKeepNoOtherWaiting(t *testing.T) {
 func TestANewServerDoesNotGetTheOldOnesBundle(t *testing.T) {
 	f, other := newFixture(t), newAPI()
 	secret := f.secret("a", f.serve(newAPI()))
-	secret.Data[rootCAKey] = []byte(f.ca.PEM)
+	secret.Data["root-ca.crt"] = []byte(f.ca.PEM)
 	f.home.Put(secret)
 	f.await(1, "credkeeper_root_ca_namespaces{state=current")
 
 	secret.Data = f.secret("a", f.serve(other)).Data
-	secret.Data[rootCAKey] = []byte("broken")
+	secret.Data["root-ca.crt"] = []byte("broken")
 	f.home.Put(secret)
 	f.await(1, "target_refused")
 	expect.Eventually(t, "the new server is told", func() bool { return slices.Contains(other.Warnings(), "RootCAFileRefused") })
@@ -315,4 +315,9 @@ func TestATargetCannotChooseHowManySeriesItHas(t *testing.T) {
 	expect.Equal(t, "certificates", len(f.series(certificateExpiry)), maxCertificates)
 	expect.Equal(t, "long subjects", f.series(strings.Repeat("long", 70)), nil)
 	f.await(0, "credkeeper_root_ca_lockout")
+}
+
+func kubeconfigFor(server, ca, token string) []byte {
+	return fmt.Appendf(nil, "contexts: [{name: c, context: {cluster: k, user: u}}]\nusers: [{name: u, user: {token: %q}}]\n"+
+		"clusters: [{name: k, cluster: {server: %q, certificate-authority-data: %q}}]\n", token, server, ca)
 }

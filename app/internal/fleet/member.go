@@ -18,6 +18,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
 // member follows one Secret in a goroutine of its own, so that its target's trouble delays no other.
@@ -31,12 +32,12 @@ type member struct {
 	stop func()
 
 	mu     sync.Mutex
-	newest Spec
+	newest targets.Spec
 	// outdate ends the context of the version that is being followed.
 	outdate context.CancelFunc
 
 	// The rest belongs to the goroutine. good is the last version that was not refused.
-	good Spec
+	good targets.Spec
 	// accepted is the last connection that good's server has accepted, or nil.
 	accepted *rest.Config
 	// rootCA is nil while good has no bundle.
@@ -53,7 +54,7 @@ type rootCASource struct{ bundle.Latest }
 // Ready returns nil, since the fleet's own readiness covers the watch on the Secret.
 func (*rootCASource) Ready() error { return nil }
 
-func startMember(ctx context.Context, t *term, name cache.ObjectName, uid types.UID, spec Spec) *member {
+func startMember(ctx context.Context, t *term, name cache.ObjectName, uid types.UID, spec targets.Spec) *member {
 	m := &member{
 		fleet: t.fleet, name: name, uid: uid, starting: t.starting, newest: spec, outdate: func() {},
 		status: newStatus(events.AboutSecret(name, uid), t.problems),
@@ -68,10 +69,10 @@ func startMember(ctx context.Context, t *term, name cache.ObjectName, uid types.
 	return m
 }
 
-func (m *member) update(spec Spec) {
+func (m *member) update(spec targets.Spec) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if spec.digest != m.newest.digest {
+	if spec.Digest != m.newest.Digest {
 		m.newest = spec
 		m.outdate()
 	}
@@ -81,13 +82,13 @@ func (m *member) pause() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.newest.Paused {
-		m.newest.Paused, m.newest.digest = true, [sha256.Size]byte{}
+		m.newest.Paused, m.newest.Digest = true, [sha256.Size]byte{}
 		m.outdate()
 	}
 }
 
 // next returns the newest version, and a context that ends when there is a newer one.
-func (m *member) next(ctx context.Context) (Spec, context.Context) {
+func (m *member) next(ctx context.Context) (targets.Spec, context.Context) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	ctx, m.outdate = context.WithCancel(ctx)
@@ -116,10 +117,10 @@ func (m *member) run(ctx context.Context) {
 }
 
 // apply takes what is good of a version, and stops a target that must be built again for it.
-func (m *member) apply(ctx context.Context, spec Spec) {
+func (m *member) apply(ctx context.Context, spec targets.Spec) {
 	spec.Namespace = cmp.Or(spec.Namespace, m.fleet.config.Cluster.Namespace)
 	if spec.Refusal == nil && len(m.fleet.config.Controllers(m.settings(spec))) == 0 {
-		spec.Refusal = fmt.Errorf("none of --controllers can act within its annotations: remove %s", namespaceAnnotation)
+		spec.Refusal = fmt.Errorf("none of --controllers can act within its annotations: remove %s", targets.NamespaceAnnotation)
 	}
 	// The bundle of a version whose kubeconfig is refused may be meant for another cluster.
 	if spec.Refusal != nil {
@@ -129,7 +130,7 @@ func (m *member) apply(ctx context.Context, spec Spec) {
 	m.status.resolve(wholeSecret)
 
 	sameServer := m.good.Connection != nil && kubeconfig.SameServer(spec.Connection, m.good.Connection)
-	if !sameServer || !reflect.DeepEqual(m.settings(spec), m.settings(m.good)) || spec.hasRootCA() != m.good.hasRootCA() {
+	if !sameServer || !reflect.DeepEqual(m.settings(spec), m.settings(m.good)) || spec.HasRootCA() != m.good.HasRootCA() {
 		m.stopTarget()
 	}
 	if !sameServer {
@@ -139,7 +140,7 @@ func (m *member) apply(ctx context.Context, spec Spec) {
 	if m.accepted != nil && kubeconfig.SameCredentials(spec.Connection, m.accepted) {
 		spec.Connection = m.accepted
 	}
-	if !spec.hasRootCA() {
+	if !spec.HasRootCA() {
 		m.rootCA = nil
 	} else if m.rootCA == nil {
 		m.rootCA = &rootCASource{}
@@ -150,22 +151,22 @@ func (m *member) apply(ctx context.Context, spec Spec) {
 }
 
 // settings lacks the RootCA.
-func (m *member) settings(spec Spec) Settings {
-	return Settings{Name: m.name.String(), Namespace: spec.Namespace, AccountNamespaces: spec.accountNamespaces}
+func (m *member) settings(spec targets.Spec) Settings {
+	return Settings{Name: m.name.String(), Namespace: spec.Namespace, AccountNamespaces: spec.AccountNamespaces}
 }
 
 // takeEffect is for once good's credentials are in use. Until then, its bundle too may be meant for another cluster.
 func (m *member) takeEffect(ctx context.Context) {
 	m.status.useCredential(m.good.Connection)
 	m.status.resolve(credentials)
-	if refusal := m.good.rootCARefusal; refusal != nil {
+	if refusal := m.good.RootCARefusal; refusal != nil {
 		last, _, _ := m.rootCA.Current()
 		m.rootCA.Refuse(refusal)
 		m.status.refuse(ctx, rootCABundle, refusal, last != "")
 		return
 	}
-	if m.good.rootCA != nil {
-		m.rootCA.Set(m.good.rootCA)
+	if m.good.RootCA != nil {
+		m.rootCA.Set(m.good.RootCA)
 	}
 	m.status.resolve(rootCABundle)
 }

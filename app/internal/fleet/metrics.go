@@ -56,8 +56,8 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	for _, s := range states {
 		gauge(c.targets, counts[s], string(s))
 	}
-	shard := c.fleet.config.Selection.Shard
-	gauge(c.shards, int64(shard.Count), strconv.Itoa(shard.Index))
+	selection := c.fleet.config.Selection
+	gauge(c.shards, int64(selection.ShardCount), strconv.Itoa(selection.ShardIndex))
 }
 
 func (f *Fleet) members() []*member {

@@ -15,6 +15,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/target"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/files"
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
 const (
@@ -109,7 +110,7 @@ func (m *member) start(ctx, current context.Context) time.Duration {
 // reach returns a target with the newest connection that works. It is not running yet.
 func (m *member) reach(ctx context.Context) (*target.Target, error) {
 	t, err := m.connect(ctx, m.good.Connection)
-	if failure, _ := errors.AsType[unreachable](err); failure.needsEdit && m.accepted != nil && m.accepted != m.good.Connection {
+	if failure, _ := errors.AsType[targets.ProbeError](err); failure.NeedsEdit && m.accepted != nil && m.accepted != m.good.Connection {
 		if t, err := m.connect(ctx, m.accepted); err == nil {
 			return t, nil
 		}
@@ -122,7 +123,7 @@ func (m *member) connect(ctx context.Context, connection *rest.Config) (*target.
 	if err != nil {
 		return nil, fmt.Errorf("it cannot be built: %w", err)
 	}
-	if err := Probe(ctx, t.Cluster()); err != nil {
+	if err := targets.Probe(ctx, t.Cluster()); err != nil {
 		t.Cluster().Close()
 		return nil, err
 	}
@@ -137,7 +138,7 @@ func (m *member) probe(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
-	return Probe(ctx, c)
+	return targets.Probe(ctx, c)
 }
 
 func (m *member) noteFailure(ctx context.Context, err error) {
@@ -158,7 +159,7 @@ func backoff(failures int) time.Duration {
 }
 
 func (m *member) clusterOptions() cluster.Options {
-	options := ClusterOptions(m.fleet.config.Cluster)
+	options := targets.ClusterOptions(m.fleet.config.Cluster)
 	options.Namespace = m.good.Namespace
 	return options
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
 // state is how a target stands, and a value of the label "state".
@@ -124,7 +125,7 @@ func (s *status) refuse(ctx context.Context, about topic, cause error, keepsLast
 
 // reportUnreachable reports an outage once, however its symptoms change, unless one turns up that takes an edit.
 func (s *status) reportUnreachable(ctx context.Context, cause error) {
-	if failure, _ := errors.AsType[unreachable](cause); failure.needsEdit || !s.has(connectivity) {
+	if failure, _ := errors.AsType[targets.ProbeError](cause); failure.NeedsEdit || !s.has(connectivity) {
 		s.report(ctx, connectivity, "TargetUnreachable", "The target is not served, because "+cause.Error())
 	}
 }

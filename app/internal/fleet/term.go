@@ -19,6 +19,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
 const (
@@ -113,15 +114,15 @@ func (t *term) sync(ctx context.Context, name cache.ObjectName) error {
 	return err
 }
 
-func unreadable(paused bool, err error) Spec {
-	return Spec{
+func unreadable(paused bool, err error) targets.Spec {
+	return targets.Spec{
 		Paused: paused, Refusal: fmt.Errorf("it cannot be read: %w", err),
-		digest: sha256.Sum256(fmt.Append(nil, "unreadable", paused, apierrors.ReasonForError(err))),
+		Digest: sha256.Sum256(fmt.Append(nil, "unreadable", paused, apierrors.ReasonForError(err))),
 	}
 }
 
 // update starts a member for a Secret that is new, even if an earlier one had its name.
-func (t *term) update(ctx context.Context, name cache.ObjectName, uid types.UID, spec Spec) {
+func (t *term) update(ctx context.Context, name cache.ObjectName, uid types.UID, spec targets.Spec) {
 	if m := t.member(name); m != nil && m.uid == uid {
 		m.update(spec)
 		return

@@ -10,10 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/credkeeper/credkeeper/app/internal/fleet"
 	"github.com/credkeeper/credkeeper/controllers/tokenrequestor"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -138,7 +138,7 @@ func (f *flags) validateJoin() error {
 	_, serverErr := kubeconfig.ParseServer(f.server)
 	valid := !slices.ContainsFunc(f.issueFrom, func(namespace string) bool { return namespace != "*" && !isNamespace(namespace) })
 	return errors.Join(
-		unless(valid && len(f.issueFrom) < fleet.MaxAccountNamespaces, "--issue-from: name fewer than %d namespaces, or '*'", fleet.MaxAccountNamespaces),
+		unless(valid && len(f.issueFrom) < targets.MaxAccountNamespaces, "--issue-from: name fewer than %d namespaces, or '*'", targets.MaxAccountNamespaces),
 		unless(f.ttl >= tokenrequestor.MinTTL, "--token-ttl: use %v or more", tokenrequestor.MinTTL),
 		unless(f.server == "" || serverErr == nil, "--server: it %w", serverErr))
 }

@@ -10,11 +10,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/credkeeper/credkeeper/app/internal/fleet"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
@@ -46,18 +46,18 @@ func stillWorks(ctx context.Context, secret *corev1.Secret, wanted issued.Creden
 	if _, otherAddress := secret.Annotations[issued.ServerAnnotation]; otherAddress {
 		stored.Host, stored.ServerName = wanted.Server, wanted.ServerName
 	}
-	c, err := cluster.New(stored, fleet.ClusterOptions(cluster.Options{}))
+	c, err := cluster.New(stored, targets.ClusterOptions(cluster.Options{}))
 	if err != nil {
 		return false
 	}
 	defer c.Close()
-	return stored.Host == wanted.Server && fleet.Probe(ctx, c) == nil
+	return stored.Host == wanted.Server && targets.Probe(ctx, c) == nil
 }
 
 // labelIfFilled keeps a Secret from the daemon until there is a kubeconfig in it.
 func labelIfFilled(s *corev1.Secret) {
 	if len(s.Data[layout.Key]) > 0 {
-		s.Labels[fleet.TargetLabel], s.Labels[issued.RequestLabel] = "true", "true"
+		s.Labels[targets.Label], s.Labels[issued.RequestLabel] = "true", "true"
 	}
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -58,32 +59,32 @@ func (w *where) complete(flags *pflag.FlagSet, takesAll bool) (only cache.Object
 // home is the cluster that holds a fleet's Secrets and its Lease.
 type home struct {
 	clients
-	selection       fleet.Selection
+	selection       targets.Selection
 	version, client string
 }
 
 func newHome(c clients, o options.Fleet, version, client string) *home {
-	return &home{clients: c, selection: fleet.Selection(o), version: version, client: client}
+	return &home{clients: c, selection: fleet.SelectionOf(o), version: version, client: client}
 }
 
-func (h *home) read(ctx context.Context, name cache.ObjectName) (fleet.Spec, error) {
+func (h *home) read(ctx context.Context, name cache.ObjectName) (targets.Spec, error) {
 	secret, err := h.core.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
-		return fleet.Spec{}, err
+		return targets.Spec{}, err
 	}
 	return h.selection.Parse(secret), nil
 }
 
 // connect returns the clients of a target that answers.
-func (h *home) connect(ctx context.Context, spec fleet.Spec) (clients, error) {
+func (h *home) connect(ctx context.Context, spec targets.Spec) (clients, error) {
 	if spec.Refusal != nil {
 		return clients{}, fmt.Errorf("its Secret is refused: %w", spec.Refusal)
 	}
-	target, err := cluster.New(spec.Connection, fleet.ClusterOptions(cluster.Options{Version: h.version, QPS: -1, Namespace: spec.Namespace}))
+	target, err := cluster.New(spec.Connection, targets.ClusterOptions(cluster.Options{Version: h.version, QPS: -1, Namespace: spec.Namespace}))
 	if err != nil {
 		return clients{}, err
 	}
-	if err := fleet.Probe(ctx, target); err != nil {
+	if err := targets.Probe(ctx, target); err != nil {
 		target.Close()
 		return clients{}, err
 	}
@@ -120,7 +121,7 @@ func (h *home) leaders(ctx context.Context, scope statusScope) ([]*leaderStatus,
 		} else if err == nil {
 			leaders = append(leaders, leader)
 		}
-		if h.selection.Shard.Count > 1 {
+		if h.selection.ShardCount > 1 {
 			break
 		}
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/credkeeper/credkeeper/app/internal/rotation"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/rotation/check"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -26,7 +26,7 @@ const (
 
 // rotationFlags are those of check-rotation.
 type rotationFlags struct {
-	question                        rotation.Question
+	question                        check.Question
 	before, newCA, oldCA, addresses string
 	timeout                         time.Duration
 }
@@ -39,7 +39,7 @@ func rotationCommand(version string) *cobra.Command {
 	flags.StringVar(&f.oldCA, "old-ca", "", "The PEM file of the old CA. Before finish, only that one may not be trusted; without it, no other may.")
 	flags.DurationVar(&f.question.Settle, "settle", 2*time.Minute, "How long the kubelets may take to deliver a changed ConfigMap.")
 	flags.StringArrayVar(&f.question.KubeconfigFiles, "kubeconfig-file", nil, "A kubeconfig to check. May be repeated.")
-	flags.StringSliceVar(&f.question.Ignore, "ignore", nil, "The checks to waive, among "+strings.Join(rotation.CheckNames(), ", ")+".")
+	flags.StringSliceVar(&f.question.Ignore, "ignore", nil, "The checks to waive, among "+strings.Join(check.CheckNames(), ", ")+".")
 	flags.DurationVar(&f.timeout, "timeout", 0, "How long to wait for the step to become safe; 0 looks once.")
 	options.AddAPIServerAddressesFlag(flags, &f.addresses)
 	output := addFormatFlag(command)
@@ -53,10 +53,10 @@ func rotationCommand(version string) *cobra.Command {
 		}
 		// The checklist has all that matters, and client-go would log that an API version is deprecated.
 		ctx = klog.NewContext(ctx, logr.Discard())
-		reading := rotation.Clients{Cluster: c.cluster, Core: c.core, Metadata: c.metadata, Servers: servers, ReadAtHome: c.readAtHome}
+		reading := check.Clients{Cluster: c.cluster, Core: c.core, Metadata: c.metadata, Servers: servers, ReadAtHome: c.readAtHome}
 		found := checklist{
 			Report: awaitSafe(ctx, reading, f, command.ErrOrStderr()), before: f.question.Before,
-			sampled: f.question.Before != rotation.Switch && !servers.UsesEndpoints() && (f.addresses == "" || f.addresses == apiservers.None),
+			sampled: f.question.Before != check.Switch && !servers.UsesEndpoints() && (f.addresses == "" || f.addresses == apiservers.None),
 		}
 		if err := output.write(out, found); err != nil || found.Safe {
 			return err
@@ -69,15 +69,15 @@ func rotationCommand(version string) *cobra.Command {
 func (f *rotationFlags) complete() error {
 	var errs []error
 	q := &f.question
-	if q.Before = rotation.Step(f.before); !slices.Contains([]rotation.Step{rotation.Switch, rotation.Drop, rotation.Finish}, q.Before) {
+	if q.Before = check.Step(f.before); !slices.Contains([]check.Step{check.Switch, check.Drop, check.Finish}, q.Before) {
 		errs = append(errs, errors.New("--before: use switch, drop or finish"))
 	}
 	if q.Settle < 0 || f.timeout < 0 {
 		errs = append(errs, errors.New("--settle and --timeout: use 0 or more"))
 	}
 	for _, name := range q.Ignore {
-		if !slices.Contains(rotation.CheckNames(), name) {
-			errs = append(errs, fmt.Errorf("--ignore: there is no check %q: choose among %s", name, strings.Join(rotation.CheckNames(), ", ")))
+		if !slices.Contains(check.CheckNames(), name) {
+			errs = append(errs, fmt.Errorf("--ignore: there is no check %q: choose among %s", name, strings.Join(check.CheckNames(), ", ")))
 		}
 	}
 	load := func(flag, path string) *bundle.Bundle {
@@ -102,11 +102,11 @@ func (f *rotationFlags) complete() error {
 }
 
 // awaitSafe lets a look finish after the timeout, since half of one would show nothing but unknown.
-func awaitSafe(ctx context.Context, clients rotation.Clients, f *rotationFlags, progress io.Writer) rotation.Report {
+func awaitSafe(ctx context.Context, clients check.Clients, f *rotationFlags, progress io.Writer) check.Report {
 	deadline, shown := time.Now().Add(f.timeout), ""
 	for {
 		started := time.Now()
-		found := rotation.Check(ctx, clients, f.question)
+		found := check.Check(ctx, clients, f.question)
 		if found.Safe || !time.Now().Before(deadline) {
 			return found
 		}
@@ -124,28 +124,28 @@ func awaitSafe(ctx context.Context, clients rotation.Clients, f *rotationFlags, 
 
 // checklist is a Report for people.
 type checklist struct {
-	rotation.Report
-	before  rotation.Step
+	check.Report
+	before  check.Step
 	sampled bool
 }
 
 func (c checklist) failing() string {
 	var names []string
-	for _, check := range c.Checks {
-		if check.Status == rotation.Blocked || check.Status == rotation.Unknown {
-			names = append(names, check.Name)
+	for _, result := range c.Checks {
+		if result.Status == check.Blocked || result.Status == check.Unknown {
+			names = append(names, result.Name)
 		}
 	}
 	return strings.Join(names, ", ")
 }
 
 func (c checklist) writeTable(t *table) {
-	for _, check := range c.Checks {
-		t.row(fmt.Sprintf("%-9s %s", "["+check.Status+"]", check.Name))
-		for i, item := range check.Items {
+	for _, result := range c.Checks {
+		t.row(fmt.Sprintf("%-9s %s", "["+result.Status+"]", result.Name))
+		for i, item := range result.Items {
 			t.row(fmt.Sprintf("%10s%s: %s", "", item.Name, item.Problem))
 			// Offenders in a row that share a fix have it once, after the last.
-			if i+1 == len(check.Items) || check.Items[i+1].Fix != item.Fix {
+			if i+1 == len(result.Items) || result.Items[i+1].Fix != item.Fix {
 				t.row(fmt.Sprintf("%12sFix: %s", "", item.Fix))
 			}
 		}

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/credkeeper/credkeeper/app/internal/published"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/published"
 )
 
 // maxListedBytes bounds the certificates that are kept for listing, of which each tenant can supply a megabyte.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // Register adds the metrics that begin with prefix, and returns the counter for a Renewer. standings has one for each Secret.

@@ -23,7 +23,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 // A Secret gets this many tokens in a row, and then one in each period. More

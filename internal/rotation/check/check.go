@@ -1,5 +1,5 @@
-// Package rotation decides whether the next step of a CA rotation is safe. It only reads.
-package rotation
+// Package check decides whether the next step of a CA rotation is safe. It only reads.
+package check
 
 import (
 	"cmp"
@@ -86,16 +86,16 @@ type Clients struct {
 	ReadAtHome func(context.Context, cache.ObjectName) (*corev1.Secret, error)
 }
 
-// check is one row of the checklist.
-type check struct {
+// row is one check of the checklist.
+type row struct {
 	name  string
 	steps []Step
 	run   func(*inspection, context.Context) ([]Item, error)
 }
 
-func checks() []check {
+func checks() []row {
 	all := []Step{Switch, Drop, Finish}
-	return []check{
+	return []row{
 		{"namespaces", all, (*inspection).checkNamespaces},
 		{"settle", all, (*inspection).checkSettle},
 		{"pods", all, (*inspection).checkPods},

@@ -17,9 +17,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 // recorder is a sync function that notes its keys and then does as it is told.

@@ -1,4 +1,4 @@
-package rotation
+package check
 
 import (
 	"context"
@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/credkeeper/credkeeper/app/internal/published"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/published"
 )
 
 // namespaces is how kube-root-ca.crt stands in each active namespace.

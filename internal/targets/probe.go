@@ -1,4 +1,4 @@
-package fleet
+package targets
 
 import (
 	"cmp"
@@ -22,14 +22,14 @@ import (
 
 const probeTimeout = 5 * time.Second
 
-// unreachable is why a probe failed, in our own words, since the target's may not go into an Event at home.
-type unreachable struct {
+// ProbeError is why a probe failed, in our own words, since the target's may not go into an Event at home.
+type ProbeError struct {
 	cause string
-	// needsEdit is set if the server is there, and the Secret does not fit it.
-	needsEdit bool
+	// NeedsEdit is set if the server is there, and the Secret does not fit it.
+	NeedsEdit bool
 }
 
-func (u unreachable) Error() string { return u.cause }
+func (u ProbeError) Error() string { return u.cause }
 
 // ClusterOptions adds what every target of a fleet needs.
 func ClusterOptions(options cluster.Options) cluster.Options {
@@ -66,31 +66,31 @@ func judgeReply(response *http.Response) error {
 	case code == http.StatusTooManyRequests:
 		return nil // It is there, and its clients back off.
 	case code == http.StatusUnauthorized:
-		return unreachable{"it rejects the credential with 401: put a valid one in the Secret", true}
+		return ProbeError{"it rejects the credential with 401: put a valid one in the Secret", true}
 	case code/100 == 3:
-		return unreachable{"it answers with a redirect, which is not followed: name the API server's own address", true}
+		return ProbeError{"it answers with a redirect, which is not followed: name the API server's own address", true}
 	case code != http.StatusOK && code != http.StatusForbidden && code != http.StatusNotFound:
-		return unreachable{cause: fmt.Sprintf("it answers with the status %d: check the API server, and what is in front of it", code)}
+		return ProbeError{cause: fmt.Sprintf("it answers with the status %d: check the API server, and what is in front of it", code)}
 	}
 	var reply metav1.TypeMeta
 	if json.NewDecoder(response.Body).Decode(&reply) != nil || reply.Kind == "" {
-		return unreachable{cause: "its reply is not that of a Kubernetes API server: check the address"}
+		return ProbeError{cause: "its reply is not that of a Kubernetes API server: check the address"}
 	}
 	return nil
 }
 
-func describeFailure(err error) unreachable {
+func describeFailure(err error) ProbeError {
 	switch {
 	case errors.As(err, new(x509.HostnameError)):
-		return unreachable{"its certificate is not for the kubeconfig's server: set tls-server-name to one of its names", true}
+		return ProbeError{"its certificate is not for the kubeconfig's server: set tls-server-name to one of its names", true}
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return unreachable{"its certificate has expired, or is not from the kubeconfig's CA, so its pods may be locked out too: correct the certificate or the CA", true}
+		return ProbeError{"its certificate has expired, or is not from the kubeconfig's CA, so its pods may be locked out too: correct the certificate or the CA", true}
 	case errors.As(err, new(*net.DNSError)):
-		return unreachable{cause: "its name cannot be resolved: check the address, and DNS"}
+		return ProbeError{cause: "its name cannot be resolved: check the address, and DNS"}
 	case utilnet.IsConnectionRefused(err):
-		return unreachable{cause: "it refuses connections: check the API server, and the address"}
+		return ProbeError{cause: "it refuses connections: check the API server, and the address"}
 	case utilnet.IsTimeout(err):
-		return unreachable{cause: fmt.Sprintf("it does not answer within %v: check the API server, its etcd, and the network", probeTimeout)}
+		return ProbeError{cause: fmt.Sprintf("it does not answer within %v: check the API server, its etcd, and the network", probeTimeout)}
 	}
-	return unreachable{cause: "the connection fails, or is not HTTPS: check the address, and the client certificate"}
+	return ProbeError{cause: "the connection fails, or is not HTTPS: check the address, and the client certificate"}
 }

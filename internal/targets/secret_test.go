@@ -1,4 +1,4 @@
-package fleet
+package targets
 
 import (
 	"fmt"
@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
-	"github.com/credkeeper/credkeeper/options"
 )
 
 func kubeconfigFor(server, ca, token string) []byte {
@@ -47,7 +46,7 @@ func TestAnnotations(t *testing.T) {
 	}
 	expect.Equal(t, "namespace", Selection{}.Parse(annotated("credkeeper.dev/target-namespace", "team")).Namespace, "team")
 	// An empty namespace, as from a template's missing value, must not mean all.
-	for _, bad := range [][2]string{{serverAnnotation, "http://host"}, {serverAnnotation, "me:hunter2@host"}, {namespaceAnnotation, "a,hunter2"}, {namespaceAnnotation, ""}} {
+	for _, bad := range [][2]string{{serverAnnotation, "http://host"}, {serverAnnotation, "me:hunter2@host"}, {NamespaceAnnotation, "a,hunter2"}, {NamespaceAnnotation, ""}} {
 		spec := Selection{}.Parse(annotated(bad[0], bad[1]))
 		expect.Error(t, spec.Refusal, bad[0])
 		expect.Equal(t, "has a connection, or quotes", spec.Connection != nil || strings.Contains(spec.Refusal.Error(), "hunter2"), false)
@@ -58,11 +57,11 @@ func FuzzParse(f *testing.F) {
 	f.Add("https://host:6443", "other:443", "team", "bundle")
 	f.Fuzz(func(t *testing.T, server, otherServer, namespace, rootCA string) {
 		spec := Selection{}.Parse(&corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{serverAnnotation: otherServer, namespaceAnnotation: namespace}},
+			ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{serverAnnotation: otherServer, NamespaceAnnotation: namespace}},
 			Data:       map[string][]byte{"kubeconfig": kubeconfigFor(server, "", "token"), rootCAKey: []byte(rootCA)},
 		})
 		expect.Equal(t, "has a connection", spec.Connection != nil, spec.Refusal == nil)
-		expect.Equal(t, "has a bundle", spec.rootCA != nil, spec.rootCARefusal == nil)
+		expect.Equal(t, "has a bundle", spec.RootCA != nil, spec.RootCARefusal == nil)
 		if spec.Connection != nil && !strings.HasPrefix(spec.Connection.Host, "https://") {
 			t.Fatalf("the server is %q", spec.Connection.Host)
 		}
@@ -70,10 +69,10 @@ func FuzzParse(f *testing.F) {
 }
 
 func TestClusterAPIKeysAreNoTargets(t *testing.T) {
-	selection := Selection{Source: options.SourceClusterAPI, Selector: "stage=test"}
-	expect.Equal(t, "selector", selection.labelSelector(), "cluster.x-k8s.io/cluster-name,stage=test")
+	selection := Selection{ClusterAPI: true, Selector: "stage=test"}
+	expect.Equal(t, "selector", selection.LabelSelector(), "cluster.x-k8s.io/cluster-name,stage=test")
 	for name, want := range map[string]bool{"a-kubeconfig": true, "a-ca": false, "a-user-kubeconfig": false} {
-		expect.Equal(t, name, selection.includes(&metav1.ObjectMeta{Name: name, Labels: map[string]string{clusterAPILabel: "a"}}), want)
+		expect.Equal(t, name, selection.Includes(&metav1.ObjectMeta{Name: name, Labels: map[string]string{clusterAPILabel: "a"}}), want)
 	}
 }
 

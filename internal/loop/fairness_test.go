@@ -17,8 +17,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/testenv"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
+	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
 
 func numbered(prefix string, n int) (keys []string) {

@@ -1,4 +1,4 @@
-package fleet
+package targets
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ import (
 const (
 	pausedAnnotation    = "credkeeper.dev/paused"
 	serverAnnotation    = issued.ServerAnnotation
-	namespaceAnnotation = "credkeeper.dev/target-namespace"
+	NamespaceAnnotation = "credkeeper.dev/target-namespace"
 	rootCAKey           = "root-ca.crt"
 )
 
@@ -40,32 +40,32 @@ type Spec struct {
 	Connection *rest.Config
 	// Namespace, when set, is the only one in which to act.
 	Namespace string
-	// accountNamespaces is nil without the annotation.
-	accountNamespaces []string
+	// AccountNamespaces is nil without the annotation.
+	AccountNamespaces []string
 
 	// With the key root-ca.crt, one of these is set.
-	rootCA        *bundle.Bundle
-	rootCARefusal error
-	// digest is the same for versions that differ only in what plays no part here.
-	digest [sha256.Size]byte
+	RootCA        *bundle.Bundle
+	RootCARefusal error
+	// Digest is the same for versions that differ only in what plays no part here.
+	Digest [sha256.Size]byte
 }
 
-func (s Spec) hasRootCA() bool { return s.rootCA != nil || s.rootCARefusal != nil }
+func (s Spec) HasRootCA() bool { return s.RootCA != nil || s.RootCARefusal != nil }
 
 // Parse reads a Secret. It trusts nothing in it.
 func (s Selection) Parse(secret *corev1.Secret) Spec {
-	server, namespace := secret.Annotations[serverAnnotation], secret.Annotations[namespaceAnnotation]
-	spec := Spec{Paused: isPaused(secret), Namespace: strings.TrimSpace(namespace)}
+	server, namespace := secret.Annotations[serverAnnotation], secret.Annotations[NamespaceAnnotation]
+	spec := Spec{Paused: IsPaused(secret), Namespace: strings.TrimSpace(namespace)}
 	key, err := s.kubeconfigKey(secret)
 	if err == nil {
 		spec.Connection, err = s.connection(key, secret.Data[key], server)
 	}
-	if _, confined := secret.Annotations[namespaceAnnotation]; confined && len(validation.IsDNS1123Label(spec.Namespace)) > 0 {
-		err = errors.Join(err, fmt.Errorf("the annotation %s must name one namespace, or be removed", namespaceAnnotation))
+	if _, confined := secret.Annotations[NamespaceAnnotation]; confined && len(validation.IsDNS1123Label(spec.Namespace)) > 0 {
+		err = errors.Join(err, fmt.Errorf("the annotation %s must name one namespace, or be removed", NamespaceAnnotation))
 	}
 	if list, listed := secret.Annotations[issued.IssueFromAnnotation]; listed {
 		var listErr error
-		spec.accountNamespaces, listErr = parseNamespaces(list)
+		spec.AccountNamespaces, listErr = parseNamespaces(list)
 		err = errors.Join(err, listErr)
 	}
 	if err != nil {
@@ -73,11 +73,11 @@ func (s Selection) Parse(secret *corev1.Secret) Spec {
 	}
 	rootCA, hasRootCA := secret.Data[rootCAKey]
 	if hasRootCA {
-		if spec.rootCA, err = bundle.Parse(strings.TrimPrefix(string(rootCA), "\uFEFF")); err != nil {
-			spec.rootCA, spec.rootCARefusal = nil, fmt.Errorf("key %s: %w", rootCAKey, err)
+		if spec.RootCA, err = bundle.Parse(strings.TrimPrefix(string(rootCA), "\uFEFF")); err != nil {
+			spec.RootCA, spec.RootCARefusal = nil, fmt.Errorf("key %s: %w", rootCAKey, err)
 		}
 	}
-	spec.digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %v", spec.accountNamespaces, spec.Paused, hasRootCA, server, namespace, secret.Data[key], rootCA, spec.Refusal))
+	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %v", spec.AccountNamespaces, spec.Paused, hasRootCA, server, namespace, secret.Data[key], rootCA, spec.Refusal))
 	return spec
 }
 
@@ -91,8 +91,8 @@ func parseNamespaces(list string) ([]string, error) {
 	return append([]string{}, namespaces...), nil
 }
 
-// isPaused takes any value but false, since Cluster API's users are used to an empty one.
-func isPaused(secret metav1.Object) bool {
+// IsPaused takes any value but false, since Cluster API's users are used to an empty one.
+func IsPaused(secret metav1.Object) bool {
 	value, annotated := secret.GetAnnotations()[pausedAnnotation]
 	return annotated && !strings.EqualFold(strings.TrimSpace(value), "false")
 }
