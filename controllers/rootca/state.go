@@ -17,7 +17,7 @@ const (
 	sourceDelay = 3 * time.Minute
 )
 
-// phase is how far the wanted bundle has come. docs/architecture.md has the diagram.
+// phase is how far the wanted bundle has come. docs/internals/architecture.md has the diagram.
 type phase string
 
 const (

@@ -1,4 +1,4 @@
-// Package node tests the image, the chart and docs/kubeadm.md on a real kubeadm node.
+// Package node tests the image, the chart and docs/guides/kubeadm.md on a real kubeadm node.
 package node
 
 import (
@@ -102,7 +102,7 @@ var shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```$")
 // paste runs the blocks under some headings of the runbook, as they stand there.
 func (n *node) paste(headings ...string) {
 	n.t.Helper()
-	page, err := os.ReadFile(filepath.Join(harness.Root(n.t), "docs", "kubeadm.md"))
+	page, err := os.ReadFile(filepath.Join(harness.Root(n.t), "docs", "guides", "kubeadm.md"))
 	require.NoError(n.t, err)
 	for _, heading := range headings {
 		_, section, _ := strings.Cut(string(page), "## "+heading+"\n")
