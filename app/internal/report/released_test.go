@@ -1,42 +1,20 @@
 package report
 
 import (
-	"reflect"
-	"slices"
-	"strings"
 	"testing"
-	"time"
 
+	"github.com/credkeeper/credkeeper/internal/rotation/check"
 	"github.com/credkeeper/credkeeper/internal/testing/released"
 )
 
 func TestReleasedJSONFields(t *testing.T) {
-	released.ExpectKept(t, "fields", slices.Concat(
-		jsonFields("status ", reflect.TypeFor[status]()),
-		jsonFields("legacy-tokens ", reflect.TypeFor[legacyReport]()),
-	))
+	released.ExpectFieldsKept[status](t, "status")
+	released.ExpectFieldsKept[fleetStatus](t, "status --fleet-namespaces")
+	released.ExpectFieldsKept[legacyReport](t, "legacy-tokens")
+	released.ExpectFieldsKept[fleetLegacyReport](t, "legacy-tokens --fleet-namespaces")
+	released.ExpectFieldsKept[checklist](t, "check-rotation")
 }
 
-// jsonFields returns a line with the path, the type and any omitempty of each field.
-func jsonFields(path string, of reflect.Type) (lines []string) {
-	switch {
-	case of == reflect.TypeFor[time.Time]():
-		return []string{path + " time"}
-	case of.Kind() == reflect.Pointer:
-		return jsonFields(path, of.Elem())
-	case of.Kind() == reflect.Slice:
-		return jsonFields(path+"[]", of.Elem())
-	case of.Kind() != reflect.Struct:
-		return []string{path + " " + of.Kind().String()}
-	}
-	for field := range of.Fields() {
-		name, omit, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" {
-			continue
-		}
-		for _, line := range jsonFields(path+"."+name, field.Type) {
-			lines = append(lines, strings.TrimSpace(line+" "+omit))
-		}
-	}
-	return lines
+func TestReleasedCheckNames(t *testing.T) {
+	released.ExpectKept(t, "checks", check.CheckNames())
 }
