@@ -11,89 +11,105 @@ import (
 
 // choice is whether one controller runs.
 type choice struct {
-	descriptor
-	// off says why it does not, and is empty if it does.
-	off string
+	row
+	// offBecause says why the controller does not run. It is empty if the controller does.
+	offBecause string
 }
 
-// choose applies --controllers to the table.
+func (c choice) isOn() bool { return c.offBecause == "" }
+
+// choose applies --controllers to the table, and returns a choice for every row.
 func choose(o *options.Options) ([]choice, error) {
-	table := descriptors()
-	named, all, errs := parseControllers(o.Generic.Controllers, table)
+	rows := table()
+	named, all, errs := parseControllers(o.Generic.Controllers, rows)
 
 	var choices []choice
-	for _, d := range table {
-		c := choice{descriptor: d}
-		on, isNamed := named[d.name]
-		switch unmet := d.precondition(o); {
+	for _, r := range rows {
+		c := choice{row: r}
+		on, isNamed := named[r.name]
+		unmet := r.unmetPrecondition(o)
+		switch {
 		case isNamed && !on:
-			c.off = "--controllers turns it off"
-		case !isNamed && (!all || d.offByDefault):
-			c.off = "--controllers does not name it"
+			c.offBecause = "--controllers turns it off"
+		case !isNamed && (!all || r.offByDefault):
+			c.offBecause = "--controllers does not name it"
 		case unmet != nil && isNamed:
-			errs = append(errs, fmt.Errorf("--controllers: %s cannot run because %w: change that, or leave the controller out", d.name, unmet))
+			errs = append(errs, fmt.Errorf(
+				"--controllers: %s cannot run because %w: change that, or leave the controller out", r.name, unmet))
 		case unmet != nil:
-			c.off = unmet.Error()
+			c.offBecause = unmet.Error()
 		}
-		if c.off != "" && d.requiredBy != nil && d.requiredBy(o) != "" {
-			errs = append(errs, fmt.Errorf("%s: it needs %s, which is off because %s", d.requiredBy(o), d.name, c.off))
+		if !c.isOn() && r.requiredBy != nil && r.requiredBy(o) != "" {
+			errs = append(errs, fmt.Errorf(
+				"%s: it needs %s, which is off because %s", r.requiredBy(o), r.name, c.offBecause))
 		}
 		choices = append(choices, c)
 	}
-	if len(errs) == 0 && !slices.ContainsFunc(choices, func(c choice) bool { return c.off == "" }) {
-		errs = append(errs, errors.New("--controllers: this leaves no controller to run: add '*' or a name"))
+	if len(errs) > 0 {
+		return choices, errors.Join(errs...)
 	}
-	if len(errs) == 0 && o.Fleet.Enabled() && !slices.ContainsFunc(choices, func(c choice) bool { return c.off == "" && !c.atHome }) {
-		errs = append(errs, errors.New("--controllers: this leaves no controller to run on the fleet's targets: add '*' or a name"))
-	}
-	return choices, errors.Join(errs...)
+	return choices, requireSomeWork(choices, o)
 }
 
-// chosenForTargets ignores a controller that stays at home, since join lacks the flags that it needs.
-func chosenForTargets(o options.Options) (names []string, err error) {
-	o.Generic.Controllers = slices.DeleteFunc(slices.Clone(o.Generic.Controllers), func(item string) bool {
-		return slices.ContainsFunc(descriptors(), func(d descriptor) bool { return d.atHome && (item == d.name || item == d.alias) })
-	})
-	choices, err := choose(&o)
-	for _, c := range choices {
-		if c.off == "" {
-			names = append(names, c.name)
-		}
+// requireSomeWork fails if the daemon, or its fleet, would have nothing to do.
+func requireSomeWork(choices []choice, o *options.Options) error {
+	runsOnTargets := func(c choice) bool { return c.isOn() && c.placement == onEachTarget }
+	switch {
+	case !slices.ContainsFunc(choices, choice.isOn):
+		return errors.New("--controllers: this leaves no controller to run: add '*' or a name")
+	case o.Fleet.Enabled() && !slices.ContainsFunc(choices, runsOnTargets):
+		return errors.New("--controllers: this leaves no controller to run on the fleet's targets: add '*' or a name")
 	}
-	return names, err
+	return nil
 }
 
-// parseControllers returns the controllers that are named, by full name, and whether '*' is.
-func parseControllers(items []string, table []descriptor) (named map[string]bool, all bool, errs []error) {
+// parseControllers reads the items of --controllers. named tells, by full name, whether each
+// controller that they mention is turned on or off. all is set if they include '*'.
+func parseControllers(items []string, rows []row) (named map[string]bool, all bool, errs []error) {
 	named = map[string]bool{}
 	for _, item := range items {
-		if item = strings.TrimSpace(item); item == "*" {
+		item = strings.TrimSpace(item)
+		if item == "*" {
 			all = true
 			continue
 		}
 		name, off := strings.CutPrefix(item, "-")
-		row := slices.IndexFunc(table, func(d descriptor) bool { return name == d.name || name == d.alias })
-		if row < 0 {
+		r, found := findRow(rows, name)
+		if !found {
 			errs = append(errs, fmt.Errorf("--controllers: there is no controller %q. %s", name, describeControllers()))
 			continue
 		}
-		name = table[row].name
-		if on, repeated := named[name]; repeated && on == off {
-			errs = append(errs, fmt.Errorf("--controllers: %s is turned both on and off: keep one", name))
+		if wasOn, repeated := named[r.name]; repeated && wasOn == off {
+			errs = append(errs, fmt.Errorf("--controllers: %s is turned both on and off: keep one", r.name))
 		}
-		named[name] = !off
+		named[r.name] = !off
 	}
 	return named, all, errs
 }
 
 func describeControllers() string {
 	var names []string
-	for _, d := range descriptors() {
-		note := d.alias
-		if d.offByDefault {
+	for _, r := range table() {
+		note := r.alias
+		if r.offByDefault {
 			note += "; off by default"
 		}
-		names = append(names, fmt.Sprintf("%s (%s)", d.name, note))
+		names = append(names, fmt.Sprintf("%s (%s)", r.name, note))
 	}
 	return "The names, with their aliases: " + strings.Join(names, ", ") + "."
+}
+
+// chosenForTargets is what join calls until it takes grantsForTarget.
+func chosenForTargets(o options.Options) (names []string, err error) {
+	o.Generic.Controllers = slices.DeleteFunc(slices.Clone(o.Generic.Controllers), func(item string) bool {
+		row, found := findRow(table(), item)
+		return found && row.placement != onEachTarget
+	})
+	choices, err := choose(&o)
+	for _, c := range choices {
+		if c.isOn() {
+			names = append(names, c.name)
+		}
+	}
+	return names, err
 }

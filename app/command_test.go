@@ -58,7 +58,7 @@ func chosen(t *testing.T, args string) ([]string, error) {
 	choices, err := choose(opts)
 	var on []string
 	for _, c := range choices {
-		if c.off == "" {
+		if c.isOn() {
 			on = append(on, c.alias)
 		}
 	}

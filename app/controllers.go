@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/app/internal/fleet"
 	"github.com/credkeeper/credkeeper/app/internal/gateway"
@@ -23,165 +22,226 @@ import (
 	"github.com/credkeeper/credkeeper/options"
 )
 
-// descriptor is one row of the table of controllers.
-type descriptor struct {
-	name, alias  string
-	offByDefault bool
-	// atHome controllers act on the home cluster, and run on every replica.
-	atHome bool
-	// precondition says why the controller cannot apply under these options, or returns nil.
-	precondition func(*options.Options) error
-	// requiredBy, when set, returns a flag that cannot do without the controller, or "".
-	requiredBy func(*options.Options) string
-	// load, when set, opens inputs once for the process, so that building a target takes no I/O.
-	// Home is there already, unless the controller is at home itself.
-	load  func(*process) error
-	build func(controllers.Env, *options.Options) (controllers.Controller, target.Routes, error)
-}
-
-func (d descriptor) spec(o *options.Options) target.Spec {
-	return target.Spec{Name: d.name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) { return d.build(env, o) }}
-}
-
-func descriptors() []descriptor {
-	return []descriptor{
-		{
-			name: tokencleaner.Name, alias: "tokencleaner",
-			precondition: func(o *options.Options) error { return outOfScope(o, o.TokenCleaner.Namespace) },
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
-				return withoutRoutes(tokencleaner.New(env, o.TokenCleaner.Config))
-			},
-		},
-		{
-			name: rootca.Name, alias: "root-ca-cert-publisher",
-			precondition: func(*options.Options) error { return nil },
-			load:         loadRootCA,
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
-				return withoutRoutes(rootca.New(env, o.RootCA.Config))
-			},
-		},
-		{
-			name: legacytracking.Name, alias: "legacy-token-tracking",
-			precondition: func(o *options.Options) error { return outOfScope(o, metav1.NamespaceSystem) },
-			build: func(env controllers.Env, _ *options.Options) (controllers.Controller, target.Routes, error) {
-				return withoutRoutes(legacytracking.New(env, legacytracking.Config{}))
-			},
-		},
-		{
-			name: promtoken.Name, alias: "prometheus-token", atHome: true,
-			precondition: func(o *options.Options) error {
-				if o.Prometheus.URL == "" {
-					return errors.New("--prometheus-url is not set")
-				}
-				return nil
-			},
-			requiredBy: func(o *options.Options) string {
-				if o.Gateway.Enabled {
-					return "--prometheus-gateway"
-				}
-				return ""
-			},
-			build: buildPrometheus,
-		},
-		{
-			name: tokenrequestor.Name, alias: "token-requestor", offByDefault: true,
-			precondition: func(o *options.Options) error {
-				return servesSome(o, "--token-requestor-namespaces", o.TokenRequestor.Namespaces)
-			},
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
-				return withoutRoutes(tokenrequestor.New(env, o.TokenRequestor.Config))
-			},
-		},
-		{
-			name: bootstrapsigner.Name, alias: "bootstrapsigner", offByDefault: true,
-			precondition: func(o *options.Options) error { return outOfScope(o, metav1.NamespacePublic, o.TokenCleaner.Namespace) },
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
-				return withoutRoutes(bootstrapsigner.New(env, bootstrapsigner.Config{TokenNamespace: o.TokenCleaner.Namespace}))
-			},
-		},
-		{
-			name: kubeconfigissuer.Name, alias: "kubeconfig-issuer", offByDefault: true,
-			precondition: func(o *options.Options) error {
-				if len(o.KubeconfigIssuer.Namespaces) == 0 {
-					return errors.New("--kubeconfig-issuer-namespaces is not set")
-				}
-				return servesSome(o, "--kubeconfig-issuer-account-namespaces", o.KubeconfigIssuer.AccountNamespaces)
-			},
-			load: loadKubeconfigRequests,
-			build: func(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
-				return withoutRoutes(kubeconfigissuer.New(env, o.KubeconfigIssuer.Config))
-			},
-		},
+// table lists every controller that the daemon can run.
+func table() []row {
+	return []row{
+		tokenCleanerRow(),
+		rootCARow(),
+		legacyTrackingRow(),
+		prometheusTokenRow(),
+		tokenRequestorRow(),
+		bootstrapSignerRow(),
+		kubeconfigIssuerRow(),
 	}
 }
 
-func withoutRoutes(controller controllers.Controller, err error) (controllers.Controller, target.Routes, error) {
-	return controller, nil, err
+func tokenCleanerRow() row {
+	return row{
+		name:         tokencleaner.Name,
+		alias:        "tokencleaner",
+		placement:    onEachTarget,
+		precondition: func(o *options.Options) error { return requireInScope(o, o.TokenCleaner.Namespace) },
+		grants:       tokenCleanerGrants,
+		load: withoutInputs(func(s site) (controllers.Controller, target.Routes, error) {
+			return withoutRoutes(tokencleaner.New(s.env, s.options.TokenCleaner.Config))
+		}),
+	}
 }
 
-func loadRootCA(p *process) (err error) {
-	config := &p.options.RootCA
-	// The EndpointSlice lies outside a single namespace.
-	config.InPod = p.inPodOfTarget && p.options.Target.Namespace == ""
-	if config.ConfigMap.Name != "" {
-		config.Source, err = rootca.NewConfigMapSource(p.home.Cluster(), config.ConfigMap, config.ConfigMapKey, p.metrics)
-		return err
+func rootCARow() row {
+	return row{
+		name:      rootca.Name,
+		alias:     "root-ca-cert-publisher",
+		placement: onEachTarget,
+		homeNeeds: func(o *options.Options) homeNeeds {
+			return homeNeeds{ownCredentials: o.RootCA.ConfigMap.Name != ""}
+		},
+		narrow: func(o *options.Options, member fleet.Settings) {
+			wholeCluster := member.Namespace == ""
+			o.RootCA.ClusterInfo = o.RootCA.ClusterInfo && wholeCluster && member.RootCA != nil
+			if !wholeCluster {
+				o.RootCA.ClusterTrustBundle = ""
+			}
+		},
+		grants: rootCAGrants,
+		load:   loadRootCA,
 	}
-	if config.File == "" {
-		return nil
-	}
-	file, err := bundle.OpenFile(config.File)
+}
+
+func loadRootCA(h host, o *options.Options) (builder, error) {
+	source, err := openRootCASource(h, o.RootCA)
 	if err != nil {
-		return fmt.Errorf("root CA file: %w", err)
+		return nil, err
 	}
-	config.Source, config.File = file, ""
-	return file.Follow(p.metrics, p.addTask)
+	return func(s site) (controllers.Controller, target.Routes, error) {
+		config := s.options.RootCA.Config
+		config.File = ""
+		config.Source = source
+		if s.member.RootCA != nil {
+			config.Source = s.member.RootCA
+		}
+		// The API servers' EndpointSlice lies outside a single namespace.
+		config.InPod = h.inPodOfTarget && s.options.Target.Namespace == ""
+		return withoutRoutes(rootca.New(s.env, config))
+	}, nil
 }
 
-func loadKubeconfigRequests(p *process) (err error) {
-	config := &p.options.KubeconfigIssuer
-	if p.options.Fleet.Enabled() {
-		config.Owns = fleet.SelectionOf(p.options.Fleet).Owns
+// openRootCASource returns nil if the flags name neither a ConfigMap nor a file.
+func openRootCASource(h host, flags options.RootCA) (rootca.Source, error) {
+	if flags.ConfigMap.Name != "" {
+		return rootca.NewConfigMapSource(h.home.Cluster, flags.ConfigMap, flags.ConfigMapKey, h.home.Metrics)
 	}
-	home := controllers.Env{Cluster: p.home.Cluster(), Clock: clock.RealClock{}, Metrics: p.metrics}
-	if config.Requests, err = kubeconfigissuer.NewRequests(home, config.RequestsConfig); err != nil {
-		return err
+	if flags.File == "" {
+		return nil, nil
 	}
-	p.addTask(config.Requests.Run)
-	p.health.Add(kubeconfigissuer.RequestsName, config.Requests.Alive, config.Requests.Ready)
-	return nil
+	file, err := bundle.OpenFile(flags.File)
+	if err != nil {
+		return nil, fmt.Errorf("root CA file: %w", err)
+	}
+	return file, file.Follow(h.home.Metrics, h.addTask)
 }
 
-func buildPrometheus(env controllers.Env, o *options.Options) (controllers.Controller, target.Routes, error) {
-	controller, err := promtoken.New(env, o.Prometheus.Config)
-	if err != nil || !o.Gateway.Enabled {
+func legacyTrackingRow() row {
+	return row{
+		name:         legacytracking.Name,
+		alias:        "legacy-token-tracking",
+		placement:    onEachTarget,
+		precondition: func(o *options.Options) error { return requireInScope(o, metav1.NamespaceSystem) },
+		grants:       legacyTrackingGrants,
+		load: withoutInputs(func(s site) (controllers.Controller, target.Routes, error) {
+			return withoutRoutes(legacytracking.New(s.env, legacytracking.Config{}))
+		}),
+	}
+}
+
+func prometheusTokenRow() row {
+	return row{
+		name:      promtoken.Name,
+		alias:     "prometheus-token",
+		placement: atHomeOnEveryReplica,
+		precondition: func(o *options.Options) error {
+			if o.Prometheus.URL == "" {
+				return errors.New("--prometheus-url is not set")
+			}
+			return nil
+		},
+		requiredBy: func(o *options.Options) string {
+			if o.Gateway.Enabled {
+				return "--prometheus-gateway"
+			}
+			return ""
+		},
+		homeNeeds: func(o *options.Options) homeNeeds {
+			// Home decides who may query through the gateway.
+			return homeNeeds{ownCredentials: o.Prometheus.TokenSecret.Name != "" || o.Gateway.Enabled}
+		},
+		load: withoutInputs(buildPrometheusToken),
+	}
+}
+
+func buildPrometheusToken(s site) (controllers.Controller, target.Routes, error) {
+	controller, err := promtoken.New(s.env, s.options.Prometheus.Config)
+	if err != nil || !s.options.Gateway.Enabled {
 		return controller, nil, err
 	}
 	handler, err := gateway.New(gateway.Config{
 		Upstream:    controller.Client().URL("", nil),
 		Transport:   controller.Transport(),
-		Timeout:     o.Gateway.Timeout,
-		MaxInFlight: o.Gateway.MaxInFlight,
-	}, env.Metrics)
+		Timeout:     s.options.Gateway.Timeout,
+		MaxInFlight: s.options.Gateway.MaxInFlight,
+	}, s.env.Metrics)
 	return controller, target.Routes{gateway.Prefix: handler}, err
 }
 
-// servesSome takes a flag's list of the target's namespaces.
-func servesSome(o *options.Options, flag string, namespaces []string) error {
-	switch {
-	case len(namespaces) == 0:
-		return errors.New(flag + " is not set")
-	case slices.Contains(namespaces, "*"):
-		return nil
+func tokenRequestorRow() row {
+	return row{
+		name:         tokenrequestor.Name,
+		alias:        "token-requestor",
+		offByDefault: true,
+		placement:    onEachTarget,
+		precondition: func(o *options.Options) error {
+			return requireNamespaces(o, "--token-requestor-namespaces", o.TokenRequestor.Namespaces)
+		},
+		narrow: func(o *options.Options, member fleet.Settings) {
+			o.TokenRequestor.Namespaces = onlyInScope(o.TokenRequestor.Namespaces, member.Namespace)
+		},
+		grants: tokenRequestorGrants,
+		load: withoutInputs(func(s site) (controllers.Controller, target.Routes, error) {
+			return withoutRoutes(tokenrequestor.New(s.env, s.options.TokenRequestor.Config))
+		}),
 	}
-	return outOfScope(o, namespaces...)
 }
 
-func outOfScope(o *options.Options, namespaces ...string) error {
-	for _, namespace := range namespaces {
-		if o.Target.Namespace != "" && o.Target.Namespace != namespace {
-			return fmt.Errorf("its namespace %s lies outside --target-namespace=%s", namespace, o.Target.Namespace)
-		}
+func bootstrapSignerRow() row {
+	return row{
+		name:         bootstrapsigner.Name,
+		alias:        "bootstrapsigner",
+		offByDefault: true,
+		placement:    onEachTarget,
+		precondition: func(o *options.Options) error {
+			return requireInScope(o, metav1.NamespacePublic, o.TokenCleaner.Namespace)
+		},
+		grants: bootstrapSignerGrants,
+		load: withoutInputs(func(s site) (controllers.Controller, target.Routes, error) {
+			config := bootstrapsigner.Config{TokenNamespace: s.options.TokenCleaner.Namespace}
+			return withoutRoutes(bootstrapsigner.New(s.env, config))
+		}),
 	}
-	return nil
+}
+
+func kubeconfigIssuerRow() row {
+	return row{
+		name:         kubeconfigissuer.Name,
+		alias:        "kubeconfig-issuer",
+		offByDefault: true,
+		placement:    onEachTarget,
+		precondition: func(o *options.Options) error {
+			if len(o.KubeconfigIssuer.Namespaces) == 0 {
+				return errors.New("--kubeconfig-issuer-namespaces is not set")
+			}
+			return requireNamespaces(o, "--kubeconfig-issuer-account-namespaces", o.KubeconfigIssuer.AccountNamespaces)
+		},
+		homeNeeds: func(o *options.Options) homeNeeds {
+			namespaces := o.KubeconfigIssuer.Namespaces
+			return homeNeeds{ownCredentials: len(namespaces) > 0, allNamespaces: slices.Contains(namespaces, "*")}
+		},
+		narrow: func(o *options.Options, member fleet.Settings) {
+			namespaces := o.KubeconfigIssuer.AccountNamespaces
+			if member.AccountNamespaces != nil {
+				namespaces = member.AccountNamespaces
+			}
+			o.KubeconfigIssuer.AccountNamespaces = onlyInScope(namespaces, member.Namespace)
+		},
+		grants: kubeconfigIssuerGrants,
+		load:   loadKubeconfigIssuer,
+	}
+}
+
+// loadKubeconfigIssuer starts to watch the requests at home, which the issuers of all targets share.
+func loadKubeconfigIssuer(h host, o *options.Options) (builder, error) {
+	requestsConfig := o.KubeconfigIssuer.RequestsConfig
+	if o.Fleet.Enabled() {
+		requestsConfig.Owns = fleet.SelectionOf(o.Fleet).Owns
+	}
+	requests, err := kubeconfigissuer.NewRequests(h.home, requestsConfig)
+	if err != nil {
+		return nil, err
+	}
+	h.addTask(requests.Run)
+	h.addCheck(kubeconfigissuer.RequestsName, requests.Alive, requests.Ready)
+	return func(s site) (controllers.Controller, target.Routes, error) {
+		config := s.options.KubeconfigIssuer.Config
+		config.Requests = requests
+		config.Target = s.member.Name
+		return withoutRoutes(kubeconfigissuer.New(s.env, config))
+	}, nil
+}
+
+// withoutInputs is the load of a controller that has nothing to open.
+func withoutInputs(build builder) func(host, *options.Options) (builder, error) {
+	return func(host, *options.Options) (builder, error) { return build, nil }
+}
+
+func withoutRoutes(controller controllers.Controller, err error) (controllers.Controller, target.Routes, error) {
+	return controller, nil, err
 }

@@ -71,7 +71,7 @@ func (p *process) tlsConfig() (*tls.Config, error) {
 		Name:   "serving-certificate",
 		Paths:  func() []string { return []string{o.CertFile, o.KeyFile} },
 		Reload: func(context.Context) error { return certificate.Load(o.CertFile, o.KeyFile) },
-		Report: events.Track(p.led.Cluster(), p.addTask, "ServingCertificateRefused", "Keeping the serving certificate as it is"),
+		Report: events.Track(p.targets.Cluster(), p.addTask, "ServingCertificateRefused", "Keeping the serving certificate as it is"),
 	}.Start(p.metrics, p.addTask)
 }
 
@@ -109,7 +109,7 @@ func (p *process) healthAndMetrics() *http.ServeMux {
 	mux := http.NewServeMux()
 	p.health.Install(mux)
 	// A gzip writer costs a megabyte, to save a few kilobytes.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, p.metrics, p.home.Metrics(), p.led.Metrics()},
+	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, p.metrics, p.home.Metrics(), p.targets.Metrics()},
 		promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}))
 	return mux
 }
