@@ -9,7 +9,6 @@ import (
 	"maps"
 	"time"
 
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -31,12 +30,11 @@ const Name = "bootstrap-signer-controller"
 // fieldManager is not the publisher's, whose time in managedFields tells when the CA last changed.
 const fieldManager = cluster.FieldManager + "-bootstrap-signer"
 
-// The same signatures are written this many times in a row, and then once in each
-// period. More than that means that another signer disagrees, as it does when its clock is off.
-const (
-	rewriteBurst  = 3
-	rewritePeriod = time.Minute
-)
+// rewriteBurst is how many times in a row the same signatures are written with no pause.
+const rewriteBurst = 3
+
+// rewritePolicy slows the conflict with another signer that disagrees, as a signer does whose clock is off.
+var rewritePolicy = loop.RepairPolicy{Burst: rewriteBurst, Pause: time.Minute, ForgetAfter: rewriteBurst * time.Minute}
 
 // Config configures the signer.
 type Config struct {
@@ -59,7 +57,7 @@ type term struct {
 	signatures map[cache.ObjectName]signature
 	// rewrites limits how often lastWritten is written.
 	lastWritten map[string]string
-	rewrites    *rate.Limiter
+	rewrites    loop.RepairHistory
 }
 
 // New returns the signer. It does nothing while there is no cluster-info.
@@ -137,13 +135,13 @@ func (s *signer) keepSigned(ctx context.Context, t *term, current *corev1.Config
 	}
 	wanted := withSignatures(current.Data, signatures)
 	if !maps.Equal(wanted, t.lastWritten) {
-		t.lastWritten, t.rewrites = wanted, rate.NewLimiter(rate.Every(rewritePeriod), rewriteBurst)
+		t.lastWritten, t.rewrites = wanted, loop.RepairHistory{}
 	}
 	if maps.Equal(wanted, current.Data) {
 		t.problems.Resolve(Name)
 		return loop.Result{RequeueAfter: firstExpiry}, nil
 	}
-	if wait := loop.UntilAllowed(t.rewrites, s.clock.Now()); wait > 0 {
+	if wait := rewritePolicy.Wait(t.rewrites, s.clock.Now()); wait > 0 {
 		t.problems.Report(ctx, Name, events.Problem{
 			About: clusterinfo.Reference(current), Reason: "SigningContested",
 			Message: "Something keeps changing the signatures, so their repair is slowed down. If that is another signer, check its clock and its namespace of tokens.",
@@ -160,7 +158,7 @@ func (s *signer) keepSigned(ctx context.Context, t *term, current *corev1.Config
 	if !maps.Equal(updated.Data, wanted) {
 		return loop.Result{}, fmt.Errorf("storing the signatures: %w", loop.ErrMutated)
 	}
-	t.rewrites.AllowN(s.clock.Now(), 1)
+	t.rewrites = rewritePolicy.Record(t.rewrites, s.clock.Now())
 	t.problems.Resolve(Name)
 	klog.FromContext(ctx).Info("Signed cluster-info", "signatures", len(signatures))
 	return loop.Result{RequeueAfter: firstExpiry}, nil

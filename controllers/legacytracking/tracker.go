@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -31,8 +30,8 @@ const ConfigMapName = "kube-apiserver-legacy-service-account-token-tracking"
 
 const sinceKey = "since"
 
-// createPeriod slows the conflict with an API server that keeps deleting the ConfigMap.
-const createPeriod = 30 * time.Minute
+// createPolicy slows the conflict with an API server that keeps deleting the ConfigMap.
+var createPolicy = loop.RepairPolicy{Burst: 1, Pause: 30 * time.Minute, ForgetAfter: 30 * time.Minute}
 
 // Config configures the tracker, which has nothing to tune yet.
 type Config struct{}
@@ -42,8 +41,8 @@ type tracker struct {
 	clock      clock.PassiveClock
 	configMaps corev1client.ConfigMapInterface
 	informer   *cluster.Informer[*corev1.ConfigMap]
-	// creates outlives a term, so that a change of leader does not lift the limit.
-	creates *rate.Limiter
+	// creates outlives a term, so that a change of leader does not lift the limit. Only the one worker uses it.
+	creates loop.RepairHistory
 }
 
 // term is what the tracker knows in one term of leadership.
@@ -81,7 +80,6 @@ func New(env controllers.Env, _ Config) (controllers.Controller, error) {
 		clock:      env.Clock,
 		configMaps: client.ConfigMaps(metav1.NamespaceSystem),
 		informer:   informer,
-		creates:    rate.NewLimiter(rate.Every(createPeriod), 1),
 	}
 	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
 	worker, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
@@ -136,7 +134,7 @@ func (t *tracker) sync(ctx context.Context, term *term, name cache.ObjectName) (
 	if wanted == nil {
 		return loop.Result{}, nil
 	}
-	if wait := loop.UntilAllowed(t.creates, t.clock.Now()); wait > 0 && !found {
+	if wait := createPolicy.Wait(t.creates, t.clock.Now()); wait > 0 && !found {
 		klog.FromContext(ctx).Info("The tracking ConfigMap is missing again, waiting to create it", "wait", wait.Round(time.Second))
 		return loop.Result{RequeueAfter: wait}, nil
 	}
@@ -166,7 +164,7 @@ func (t *tracker) write(ctx context.Context, wanted *corev1.ConfigMap, exists bo
 		return nil, fmt.Errorf("%s: %w", action, loop.Classify(err))
 	}
 	if !exists {
-		t.creates.AllowN(t.clock.Now(), 1) // A create that failed does not count.
+		t.creates = createPolicy.Record(t.creates, t.clock.Now()) // A create that failed does not count.
 	}
 	t.informer.RecordWrite(written)
 	if _, valid := Since(written); !valid {

@@ -4,10 +4,11 @@ import (
 	"time"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 const (
-	// maxOverwrites is how many may follow each other with no pause.
+	// maxOverwrites is how many overwrites of one object may follow each other with no pause.
 	maxOverwrites    = 3
 	minConflictPause = 30 * time.Second
 	maxConflictPause = 5 * time.Minute
@@ -15,66 +16,75 @@ const (
 	conflictMemory = 10 * time.Minute
 )
 
-// conflictBackoff paces the overwrites of one object, be it the canary, another
-// namespace's ConfigMap or the ClusterTrustBundle. A single edit is repaired at
-// once, and a writer that keeps putting its own content back gets a growing pause.
+var (
+	// overwritePolicy gives a growing pause to a writer that keeps putting its own content back.
+	overwritePolicy = loop.RepairPolicy{
+		Burst: maxOverwrites, Pause: minConflictPause, MaxPause: maxConflictPause, ForgetAfter: conflictMemory,
+	}
+	// recreatePolicy is for a ConfigMap that keeps being deleted. No pod starts without the ConfigMap, so this
+	// pause does not grow.
+	recreatePolicy = loop.RepairPolicy{Burst: maxOverwrites, Pause: minConflictPause, ForgetAfter: conflictMemory}
+)
+
+// conflictBackoff paces the overwrites of one object: a namespace's ConfigMap, cluster-info or the
+// ClusterTrustBundle. Only writes of the same bundle count, so a new bundle never waits.
 type conflictBackoff struct {
-	// bundle is what was written. The count starts afresh for another.
-	bundle             *bundle.Bundle
-	last               time.Time
-	overwrites, pauses uint8
+	// bundle is what the writes in history wrote.
+	bundle  *bundle.Bundle
+	history loop.RepairHistory
 }
 
-// wait is how long it is until b may be written again.
+// historyOf returns the recent writes of b.
+func (c conflictBackoff) historyOf(b *bundle.Bundle) loop.RepairHistory {
+	if !sameBundle(b, c.bundle) {
+		return loop.RepairHistory{}
+	}
+	return c.history
+}
+
+// wait returns how long it is until b may be written again.
 func (c conflictBackoff) wait(b *bundle.Bundle, now time.Time) time.Duration {
-	if c.overwrites < maxOverwrites || !sameBundle(b, c.bundle) {
-		return 0
-	}
-	return max(0, c.last.Add(min(minConflictPause<<c.pauses, maxConflictPause)).Sub(now))
+	return overwritePolicy.Wait(c.historyOf(b), now)
 }
 
+// overwritten counts a write of b.
 func (c conflictBackoff) overwritten(b *bundle.Bundle, now time.Time) conflictBackoff {
-	switch {
-	case !sameBundle(b, c.bundle) || now.Sub(c.last) > conflictMemory:
-		return conflictBackoff{bundle: b, last: now, overwrites: 1}
-	case c.overwrites < maxOverwrites:
-		c.overwrites++
-	case minConflictPause<<c.pauses < maxConflictPause:
-		c.pauses++
-	}
-	c.last = now
-	return c
+	return conflictBackoff{bundle: b, history: overwritePolicy.Record(c.historyOf(b), now)}
 }
 
 // ended allows one prompt repair after a conflict, and no more in case the other writer returns.
 func (c conflictBackoff) ended() conflictBackoff {
-	c.overwrites = min(c.overwrites, maxOverwrites-1)
+	c.history = overwritePolicy.AllowOne(c.history)
 	return c
-}
-
-// isRepeated reports whether another write of b would follow several recent ones.
-func (c conflictBackoff) isRepeated(b *bundle.Bundle, now time.Time) bool {
-	return c.overwrites >= maxOverwrites && sameBundle(b, c.bundle) && now.Sub(c.last) <= conflictMemory
 }
 
 // repairs paces the writes to a namespace whose ConfigMap has been edited or deleted.
 type repairs struct{ edits, deletes conflictBackoff }
 
-// wait is how long it is until b may be written again. current is nil if the ConfigMap is missing.
+// wait returns how long it is until b may be written again. current is nil if the ConfigMap is missing.
 func (r repairs) wait(current *configMapSummary, b *bundle.Bundle, now time.Time) time.Duration {
 	if current != nil {
 		return r.edits.wait(b, now)
 	}
-	return r.deletes.wait(b, now)
+	return recreatePolicy.Wait(r.deletes.historyOf(b), now)
 }
 
+// longestWait returns how long it is until b may be written again, whether the ConfigMap is edited or deleted next.
+func (r repairs) longestWait(b *bundle.Bundle, now time.Time) time.Duration {
+	return max(r.edits.wait(b, now), r.wait(nil, b, now))
+}
+
+// repaired counts a write of b over current, which is nil if the ConfigMap was missing.
 func (r repairs) repaired(current *configMapSummary, b *bundle.Bundle, now time.Time) repairs {
 	if current != nil {
 		r.edits = r.edits.overwritten(b, now)
-		return r
+	} else {
+		r.deletes = conflictBackoff{bundle: b, history: recreatePolicy.Record(r.deletes.historyOf(b), now)}
 	}
-	// No pod starts without the ConfigMap, so this pause does not grow.
-	r.deletes = r.deletes.overwritten(b, now)
-	r.deletes.pauses = 0
 	return r
+}
+
+// keepsBeingDeleted reports whether a ConfigMap with b has been recreated several times of late.
+func (r repairs) keepsBeingDeleted(b *bundle.Bundle, now time.Time) bool {
+	return recreatePolicy.BurstUsedUp(r.deletes.historyOf(b), now)
 }

@@ -76,7 +76,7 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 	}
 	if canary.summary == nil {
 		// Nothing stays where the ConfigMap keeps being deleted.
-		if r.records.get(namespace).repairs().deletes.isRepeated(wanted, r.clock.Now()) {
+		if r.records.get(namespace).repairs().keepsBeingDeleted(wanted, r.clock.Now()) {
 			return canary, errUnfitCanary
 		}
 		return canary, nil

@@ -63,7 +63,7 @@ func (p *publisher) applyPlan(ctx context.Context, t *term, namespace string) (l
 		(plan.policy == overwriteAll && current.hasBundle(plan.bundle) && p.writer.owesMetadata(namespace, current))
 	repairs, now := t.records.get(namespace).repairs(), p.clock.Now()
 	// A pruner may come only every few minutes, and never meet the pause.
-	if needsWrite && current == nil && repairs.deletes.isRepeated(plan.bundle, now) {
+	if needsWrite && current == nil && repairs.keepsBeingDeleted(plan.bundle, now) {
 		t.records.reportConflict(ctx, namespace, nil)
 	}
 	switch wait := repairs.wait(current, plan.bundle, now); {
@@ -86,7 +86,7 @@ func (p *publisher) applyPlan(ctx context.Context, t *term, namespace string) (l
 	// A conflict is over once a whole pause has passed with nothing to repair.
 	if r := t.records.get(namespace); r.inConflict {
 		repairs, now = r.repairs(), p.clock.Now()
-		if wait := max(repairs.edits.wait(plan.bundle, now), repairs.deletes.wait(plan.bundle, now)); wait > 0 {
+		if wait := repairs.longestWait(plan.bundle, now); wait > 0 {
 			return loop.Result{RequeueAfter: wait}, nil
 		}
 		t.records.endConflict(namespace)

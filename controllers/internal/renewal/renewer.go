@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,12 +25,9 @@ import (
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
-// A Secret gets this many tokens in a row, and then one in each period. More
-// than that means that something keeps taking them out.
-const (
-	issueBurst  = 10
-	issuePeriod = 30 * time.Second
-)
+// issuePolicy slows the conflict with something that keeps taking the token out of a Secret. Ordinary renewals are
+// at least 76% of MinTTL apart, which is longer than ForgetAfter, so they never add up to a burst.
+var issuePolicy = loop.RepairPolicy{Burst: 10, Pause: 30 * time.Second, ForgetAfter: MinTTL / 2}
 
 // Grant is the token that one Secret should hold.
 type Grant interface {
@@ -66,10 +62,7 @@ func (r Renewer) KeepFresh(ctx context.Context, c *Sync, g Grant) (loop.Result, 
 	}
 	left := c.secret.FreshFor(g.Terms(), now)
 	if left == 0 {
-		if c.status.issues == nil {
-			c.status.issues = rate.NewLimiter(rate.Every(issuePeriod), issueBurst)
-		}
-		if wait := loop.UntilAllowed(c.status.issues, r.Clock.Now()); wait > 0 {
+		if wait := issuePolicy.Wait(c.status.issues, r.Clock.Now()); wait > 0 {
 			if !c.status.mutated {
 				c.report(ctx, Failing, "TokenRequestContested", TokenStays+"something keeps removing the token or its annotations: have it ignore them", nil)
 			}
@@ -125,7 +118,7 @@ func (r Renewer) renew(ctx context.Context, c *Sync, g Grant, now time.Time) (ti
 	}
 
 	r.Wrote(updated)
-	c.status.issues.AllowN(r.Clock.Now(), 1)
+	c.status.issues = issuePolicy.Record(c.status.issues, r.Clock.Now())
 	if c.status.mutated = !g.Summarize(updated).intact(g.Terms()); c.status.mutated {
 		return 0, fmt.Errorf("storing the token: %w", loop.ErrMutated)
 	}

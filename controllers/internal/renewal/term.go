@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -30,8 +29,8 @@ type Status struct {
 	account   cache.ObjectName
 	// dueAt is when a fresh token is to be renewed, by our own clock.
 	dueAt time.Time
-	// issues limits how often the Secret gets a token. It is nil before the first.
-	issues *rate.Limiter
+	// issues limits how often the Secret gets a token.
+	issues loop.RepairHistory
 	// mutated is set if admission changed the last write, which has then been reported.
 	mutated bool
 }
