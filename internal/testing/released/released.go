@@ -1,6 +1,9 @@
-// Package released holds what the last release offers to its users, one line
-// for each flag, series, JSON field and chart value. `make verify` fails when a
-// line is no longer true.
+// Package released pins what the releases offer to their users. Each file in testdata is one list: subcommands,
+// flags, JSON fields, checks, metrics, Event reasons, alerts or chart values. `make verify` fails when a line is no
+// longer true.
+//
+// To pin a new release, run the tests named TestReleased at its commit with -v, and add the new lines that they print.
+// hack/released.sh names the releases.
 package released
 
 import (
