@@ -11,6 +11,8 @@ E2E_FLAGS ?=
 E2E_PACKAGES ?= ./harness ./e2e ./deploy ./image ./bench
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_PARALLEL ?= 4
+# The versions of Kubernetes that test-all goes through. hack/program.sh pins them.
+K8S_VERSIONS := 1.30 1.34 1.37
 
 # The architectures of `make image`.
 ARCHS ?= amd64 arm64
@@ -24,7 +26,7 @@ fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; d
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install image test test-unit test-e2e test-node faults bench demo generate
+.PHONY: help build install image test test-unit test-e2e test-version test-node test-all faults bench demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-released
 
 help: ## List the targets
@@ -47,7 +49,7 @@ demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits a
 	go -C test build -o ../bin/demo ./demo
 	@CREDKEEPER_BINARY=$(BIN)/credkeeper exec bin/demo
 
-test: test-unit test-e2e ## Run all tests
+test: test-unit test-e2e ## Run the unit tests, and the end-to-end tests on one version of Kubernetes
 
 test-unit: ## Run the unit tests with the race detector
 	CGO_ENABLED=1 go test -race ./...
@@ -56,14 +58,27 @@ test-unit: ## Run the unit tests with the race detector
 test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus helm kubectl)
 	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" \
-		go -C test test -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m $(E2E_PACKAGES) $(E2E_FLAGS)
+		hack/e2e.sh $(e2e_selection) -count=1 -vet=off -p=1 -parallel=$(E2E_PARALLEL) -timeout=20m $(E2E_PACKAGES) $(E2E_FLAGS)
+
+test-version: ## Run only the end-to-end tests that depend on the version of Kubernetes (K8S as above)
+	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES=./e2e e2e_selection=--version-dependent
 
 test-node: build ## Rotate a real kubeadm node's CA by the runbook (needs root; about 10 minutes)
 	$(call fetch,etcd kube-apiserver helm kubectl)
-	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" go -C test test -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
+	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" hack/e2e.sh -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
 
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
+
+# The seed is random unless FAULTS_SEED is set. All versions get the same seed.
+test-all: verify test-unit ## Run everything but bench: verify, all tests and faults on every version, test-node and the demo
+	@export FAULTS_SEED=$${FAULTS_SEED:-$$(od -An -N4 -tu4 /dev/urandom | tr -d ' ')}; \
+	for version in $(K8S_VERSIONS); do \
+		echo "Testing with K8S=$$version FAULTS_SEED=$$FAULTS_SEED"; \
+		$(MAKE) --no-print-directory test-e2e faults K8S=$$version || \
+			{ echo "Failed with K8S=$$version FAULTS_SEED=$$FAULTS_SEED" >&2; exit 1; }; \
+	done
+	@$(MAKE) --no-print-directory test-node demo DEMO_ONCE=1
 
 bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about an hour)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)

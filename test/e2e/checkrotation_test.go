@@ -35,6 +35,7 @@ func (s *site) statuses(t *testing.T, code int, args ...string) map[string]strin
 	return statuses
 }
 
+// Depends on the version: it reads KCM's writes and ClusterTrustBundles.
 func TestCheckRotationFollowsKCMWithNoDaemon(t *testing.T) {
 	t.Parallel()
 	s, bundles := withTrustBundles(t)
@@ -71,6 +72,7 @@ func TestCheckRotationFollowsKCMWithNoDaemon(t *testing.T) {
 	assert.False(t, slices.ContainsFunc(s.Requests(t, harness.Query{User: "reader"}), harness.Request.IsWrite))
 }
 
+// Depends on the version: how fresh a list is differs with the watch cache and etcd.
 func TestReportsSeeNoStragglerWhileNamespacesAreCreated(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

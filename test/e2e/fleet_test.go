@@ -61,6 +61,7 @@ func seriesOf(t *testing.T, d *harness.Daemon, secret *corev1.Secret) int {
 	return strings.Count(page, fmt.Sprintf(`target="%s/%s"`, secret.Namespace, secret.Name))
 }
 
+// Depends on the version: a fleet lists and watches its targets in its own way.
 func TestFleetServesEachClusterByItsOwnSecret(t *testing.T) {
 	t.Parallel()
 	home, a, b := asHome(t), inOwnCluster(t), inOwnCluster(t)
@@ -289,7 +290,7 @@ func TestFleetShardsShareTheTargets(t *testing.T) {
 	harness.Eventually(t, "all to be served", func() error {
 		first, _ := shards[0].Metric(t.Context(), fleetTargets, "state=serving")
 		second, _ := shards[1].Metric(t.Context(), fleetTargets, "state=serving")
-		return harness.AtLeast(first+second, targets)
+		return harness.Equal(first+second, targets)
 	})
 	for _, secret := range secrets {
 		assert.NotEqual(t, seriesOf(t, shards[0], secret) > 0, seriesOf(t, shards[1], secret) > 0, secret.Name)

@@ -72,6 +72,7 @@ func (g gateway) expectPost(t *testing.T, want int, path, body string) {
 	assert.Equal(t, want, status, path)
 }
 
+// Depends on the version: 1.37 is tested with a newer Prometheus.
 func TestGatewayServesTheReadAPIOnAStandby(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

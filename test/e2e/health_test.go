@@ -63,6 +63,7 @@ func TestHealthFollowsKubernetesConventions(t *testing.T) {
 	}
 }
 
+// Depends on the version: a refused list is streamed on some servers, and paged on others.
 func TestReadinessNamesWhatIsForbiddenAndRecovers(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

@@ -109,6 +109,7 @@ func (c consumers) keepCalling() (stop func() error) {
 	}
 }
 
+// Depends on the version: the server binds tokens to anchors, and reloads its certificate.
 func TestIssuedKubeconfigsWorkThroughARenewalAndACARotation(t *testing.T) {
 	t.Parallel()
 	home, target := asHome(t), inOwnCluster(t)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,6 +29,20 @@ func (s *site) joinedSecret() *corev1.Secret {
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "edge"}}
 }
 
+// madeByCredkeeper names the roles, bindings, accounts and anchors that join and the issuer have made.
+func (s *site) madeByCredkeeper(t *testing.T) []string {
+	t.Helper()
+	kubectl := harness.StartProcess(t, harness.Program(t, "kubectl"), []string{
+		"get", "roles,rolebindings,clusterroles,clusterrolebindings,serviceaccounts,secrets",
+		"--all-namespaces", "--output=name", "--kubeconfig=" + harness.Kubeconfig(t, s.config),
+	}, nil)
+	require.Zero(t, kubectl.Wait(t))
+	return slices.DeleteFunc(strings.Fields(kubectl.Log(t)), func(name string) bool {
+		return !strings.Contains(name, "credkeeper")
+	})
+}
+
+// Depends on the version: the roles that join grants must be enough.
 func TestJoinCanBeRunAgainAndLeaveUndoesIt(t *testing.T) {
 	t.Parallel()
 	home, target := asHome(t), inOwnCluster(t)
@@ -73,11 +88,6 @@ func TestJoinCanBeRunAgainAndLeaveUndoesIt(t *testing.T) {
 		target.WaitForRevocation(t, token)
 	}
 	assert.False(t, home.SecretExists(t, joined))
-	left := harness.StartProcess(t, harness.Program(t, "kubectl"), []string{
-		"get", "roles,rolebindings,clusterroles,clusterrolebindings,serviceaccounts,secrets", "--all-namespaces", "--output=name",
-		"--kubeconfig=" + harness.Kubeconfig(t, target.config),
-	}, nil)
-	require.Zero(t, left.Wait(t))
-	assert.NotContains(t, left.Log(t), "credkeeper")
+	assert.Empty(t, target.madeByCredkeeper(t))
 	assert.NotContains(t, home.membership(t, 0, "leave", target), "deleted")
 }

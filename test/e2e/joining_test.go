@@ -39,6 +39,7 @@ func (s *site) waitForSignature(t *testing.T, key string) (info *corev1.ConfigMa
 	return info
 }
 
+// Depends on the version: KCM must compute the same signatures.
 func TestSignerAgreesWithKCM(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)
@@ -63,7 +64,7 @@ func TestSignerAgreesWithKCM(t *testing.T) {
 	maps.DeleteFunc(settled.Data, func(key, _ string) bool { return ours.Data[key] == "" })
 	require.Equal(t, ours.Data, settled.Data, "KCM computes the same signatures")
 	harness.Consistently(t, 3*time.Second, "no fight", func() error {
-		return harness.AtLeast(25, len(s.Requests(t, harness.Query{Name: "cluster-info", Verb: "update"})))
+		return harness.AtMost(len(s.Requests(t, harness.Query{Name: "cluster-info", Verb: "update"})), 25)
 	})
 	assert.Empty(t, s.events(t, metav1.NamespacePublic, "SigningContested"))
 }

@@ -79,6 +79,7 @@ func (s *site) lastWork(t *testing.T) time.Time {
 	return slices.MaxFunc(work, func(a, b harness.Request) int { return a.Received.Compare(b.Received) }).Received
 }
 
+// Depends on the version: the standby learns of the release by a watch.
 func TestAStandbyTakesOverAtTheRelease(t *testing.T) {
 	t.Parallel()
 	for name, flags := range map[string][]string{
@@ -150,6 +151,7 @@ func TestALeaderThatCannotRenewStopsAndComesBack(t *testing.T) {
 	harness.Eventually(t, "the work to go on", func() error { return harness.AtLeast(left-s.backlog(t), 1) })
 }
 
+// Depends on the version: watches resume against a server that has restarted.
 func TestAnOutageIsNoReasonToExit(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

@@ -40,6 +40,7 @@ func (s *site) legacyTokens(t *testing.T, args ...string) map[string]legacyRow {
 	return rows
 }
 
+// Depends on the version: the forecast must follow KCM's rules.
 func TestLegacyReportAgreesWithKCMsCleaner(t *testing.T) {
 	t.Parallel()
 	const period = "--legacy-service-account-token-clean-up-period=1ms"

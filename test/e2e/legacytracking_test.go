@@ -77,6 +77,7 @@ func (s *site) keepAPIServerFromTracking(t *testing.T) {
 	})
 }
 
+// Depends on the version: the API server keeps the same ConfigMap.
 func TestLegacyTracking(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

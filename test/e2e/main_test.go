@@ -1,4 +1,8 @@
 // Package e2e tests the built binary against real servers.
+//
+// CI runs every test on one version of Kubernetes, and only the marked tests on the others (`make test-version`).
+// Mark a test whose outcome rests on what the API server, etcd or KCM of one version does. To do so, put a
+// comment right above the test that begins with "Depends on the version:" and gives the reason.
 package e2e
 
 import (

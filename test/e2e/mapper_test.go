@@ -58,6 +58,7 @@ func (s *site) installCRD(t *testing.T, kind schema.GroupVersionKind) {
 	})
 }
 
+// Depends on the version: the form of discovery differs.
 func TestRESTMapperFindsAKindInstalledLater(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

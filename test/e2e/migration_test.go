@@ -43,6 +43,7 @@ func (g gateway) load(t *testing.T) (answered *atomic.Int64, stop func() error) 
 	return answered, func() error { cancel(); return group.Wait() }
 }
 
+// Depends on the version: KCM issues the legacy token, and 1.37 is tested with a newer Prometheus.
 func TestFromALegacyTokenToNone(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

@@ -40,6 +40,7 @@ func waitForTokenStatus(t *testing.T, d *harness.Daemon, status string) {
 	d.WaitForMetric(t, 1, metric)
 }
 
+// Depends on the version: 1.37 is tested with a newer Prometheus.
 func TestPrometheusTokenFollowsTheSecret(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

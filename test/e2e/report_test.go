@@ -51,6 +51,7 @@ type statusReport struct {
 	LegacyTokenTracking struct{ Since string }
 }
 
+// Depends on the version: the reports page through lists with the least permissions.
 func TestReportsNeedOnlyToRead(t *testing.T) {
 	t.Parallel()
 	const user = "reader"

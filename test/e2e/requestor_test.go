@@ -54,6 +54,7 @@ func claimsOf(t *testing.T, token string) (c claims) {
 
 func (c claims) lifetime() time.Duration { return time.Duration(c.Expires-c.Issued) * time.Second }
 
+// Depends on the version: the server chooses a token's claims.
 func TestRequestorReissuesOnEachChange(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)
@@ -148,6 +149,7 @@ func TestRequestorReissuesNothingAfterAHandoverOrARestart(t *testing.T) {
 	assert.Equal(t, token, string(s.CurrentSecret(t, secret).Data["token"]))
 }
 
+// Depends on the version: the server shortens a token's lifetime.
 func TestRequestorGoesByTheGrantedLifetimeInItsOwnNamespaces(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, harness.ClusterOptions{APIServerFlags: []string{"--service-account-max-token-expiration=1h"}})

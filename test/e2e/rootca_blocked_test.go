@@ -74,6 +74,7 @@ func (s *site) denyConfigMaps(t *testing.T, namespace string) (mend func()) {
 	return func() { require.NoError(t, bindings.Delete(t.Context(), meta.Name, metav1.DeleteOptions{})) }
 }
 
+// Depends on the version: admission chooses the status and the words of a refusal.
 func TestRootCABlockedNamespacesBlockNoOther(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)
@@ -93,7 +94,7 @@ func TestRootCABlockedNamespacesBlockNoOther(t *testing.T) {
 	d.WaitForMetric(t, 3, namespacesMetric, "state=blocked")
 	d.WaitForMetric(t, 0, namespacesMetric, "state=behind")
 	harness.Consistently(t, canaryPeriod, "no hot loop", func() error {
-		return harness.AtLeast(8, len(s.rootCAWrites(t, full))+len(s.rootCAWrites(t, denied)))
+		return harness.AtMost(len(s.rootCAWrites(t, full))+len(s.rootCAWrites(t, denied)), 8)
 	})
 	canary, rest := s.rootCAWrites(t, metav1.NamespacePublic), s.rootCAWrites(t, free)
 	assert.GreaterOrEqual(t, rest[0].Received.Sub(canary[0].Received), canaryPeriod, "the canary should move to the next namespace")
@@ -111,6 +112,7 @@ func TestRootCABlockedNamespacesBlockNoOther(t *testing.T) {
 	}
 }
 
+// Depends on the version: the server chooses how it refuses an update and a dry run.
 func TestRootCAReplacesAnImmutableConfigMap(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)
@@ -136,6 +138,7 @@ func TestRootCAReplacesAnImmutableConfigMap(t *testing.T) {
 		s.namespace+": its ConfigMap was immutable")
 }
 
+// Depends on the version: a dry run must meet the quota before the existing object.
 func TestRootCADeletesNothingThatItCouldNotRecreate(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

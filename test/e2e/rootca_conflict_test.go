@@ -31,6 +31,7 @@ func (s *site) overwrites(t *testing.T) int {
 	return len(s.Requests(t, harness.Query{Name: harness.RootCAConfigMap, Verb: "update", Code: http.StatusOK}))
 }
 
+// Depends on the version: KCM is recognized by its field manager.
 func TestRootCAStandsDownForKCMAndThenTakesOver(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)
@@ -44,7 +45,7 @@ func TestRootCAStandsDownForKCMAndThenTakesOver(t *testing.T) {
 	d, _ := s.publish(t, ours)
 	s.waitForWarning(t, d, kubeSystem, "RootCAContested", kcmManager, "-root-ca-cert-publisher")
 	d.WaitForMetric(t, 1, contestedMetric, "field_manager="+kcmManager)
-	harness.Consistently(t, fightWindow, "at most 10 writes by both", func() error { return harness.AtLeast(10, s.overwrites(t)) })
+	harness.Consistently(t, fightWindow, "few writes by both", func() error { return harness.AtMost(s.overwrites(t), 10) })
 	t.Logf("%d writes by both", s.overwrites(t))
 	assert.Len(t, s.rootCAWrites(t, kubeSystem), 3)
 	assert.Len(t, s.rootCAWrites(t, ""), 3)
@@ -71,6 +72,7 @@ func TestRootCAStandsDownForAKCMThatComesLater(t *testing.T) {
 	assert.LessOrEqual(t, len(s.requests(t, harness.Query{Resource: "configmaps", Verb: "update", Code: http.StatusOK})), 3*int(namespaces))
 }
 
+// Depends on the version: KCM's publisher writes the same ConfigMaps.
 func TestRootCAByDefaultUndoesNothingOfKCMsRotation(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

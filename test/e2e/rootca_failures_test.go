@@ -34,6 +34,7 @@ func TestRootCAReportsThatItMayNotReadNamespaces(t *testing.T) {
 	s.waitForRootCAEverywhere(t, s.CA.PEM)
 }
 
+// Depends on the version: admission chooses how it refuses a missing namespace.
 func TestRootCAFillsATargetNamespaceThatIsCreatedLater(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, shared, "late-"+rand.String(8))

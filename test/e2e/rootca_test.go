@@ -43,6 +43,7 @@ func (s *site) expectNoPublishing(t *testing.T, namespaces float64, args ...stri
 }
 
 // Each case has its own namespace: repeated damage in one reads as another writer.
+// Depends on the version: admission chooses how it refuses a terminating namespace.
 func TestRootCAOwnsTheConfigMaps(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)
@@ -167,6 +168,7 @@ func TestRootCARefusesABadFile(t *testing.T) {
 	}
 }
 
+// Depends on the version: KCM must want the same data and annotation.
 func TestRootCALivesInPeaceWithKCM(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

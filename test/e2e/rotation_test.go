@@ -74,6 +74,7 @@ func (s *site) rootCAWrites(t *testing.T, namespace string) []harness.Request {
 	return s.requests(t, harness.Query{Resource: "configmaps", Namespace: namespace, WritesOnly: true})
 }
 
+// Depends on the version: the server reloads its certificate.
 func TestRootCARotatesWithNoOutage(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

@@ -32,6 +32,7 @@ func relabelled(block []byte, label string) []byte {
 	return bytes.ReplaceAll(block, []byte("CERTIFICATE"), []byte(label))
 }
 
+// Depends on the version: KCM chooses which files it accepts.
 func TestCAFilesThatKCMPublishes(t *testing.T) {
 	t.Parallel()
 	s := inOwnCluster(t)

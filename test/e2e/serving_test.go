@@ -126,6 +126,7 @@ func TestASilentCallerIsDropped(t *testing.T) {
 	assert.ErrorIs(t, err, io.EOF)
 }
 
+// Depends on the version: the server reviews tokens and access.
 func TestOnlyHealthIsOpenOnTheSecurePort(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

@@ -28,6 +28,7 @@ func (s *site) useServiceAccount(t *testing.T, namespace string, extra ...rbacv1
 	)...)
 }
 
+// Depends on the version: a streamed list and a paged list need different permissions.
 func TestTargetNamespaceNeedsOnlyRoles(t *testing.T) {
 	t.Parallel()
 	for _, cache := range []string{"--target-disable-cache=false", "--target-disable-cache=true"} {
@@ -51,6 +52,7 @@ func TestTargetNamespaceNeedsOnlyRoles(t *testing.T) {
 	}
 }
 
+// Depends on the version: lists of metadata are streamed on some servers, and paged on others.
 func TestDisabledCacheWatchesMetadataAndReadsLive(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)

@@ -42,6 +42,7 @@ func expiry(t *testing.T, token *corev1.Secret) time.Time {
 	return at
 }
 
+// Depends on the version: the server selects Secrets by their type.
 func TestTokenCleanerDeletesAtExpiryAndNothingElse(t *testing.T) {
 	t.Parallel()
 	s := inNamespace(t)
@@ -117,6 +118,7 @@ func TestTokenCleanerPointsToTheIssuersClock(t *testing.T) {
 	d.WaitForMetric(t, 1, deletionsMetric, "reason=expired_at_creation")
 }
 
+// Depends on the version: the server checks a delete's preconditions.
 func TestTokenCleanerLosesARaceGracefully(t *testing.T) {
 	t.Parallel()
 	for name, race := range map[string]struct {

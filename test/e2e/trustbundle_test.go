@@ -59,6 +59,7 @@ func (b trustBundles) waitFor(t *testing.T, limit time.Duration, want []byte) (o
 	return object
 }
 
+// Depends on the version: each serves ClusterTrustBundles in another API version.
 func TestRootCAKeepsAClusterTrustBundle(t *testing.T) {
 	t.Parallel()
 	// Less than the stand-down that is meant for other writers.
@@ -92,6 +93,7 @@ func TestRootCAKeepsAClusterTrustBundle(t *testing.T) {
 	assert.Negative(t, failures.Load())
 }
 
+// Depends on the version: discovery and the API version of ClusterTrustBundles differ.
 func TestRootCAFindsClusterTrustBundlesThatAppearLater(t *testing.T) {
 	t.Parallel()
 	s, bundles := withTrustBundles(t)
@@ -116,6 +118,7 @@ func TestRootCAFindsClusterTrustBundlesThatAppearLater(t *testing.T) {
 	assert.Len(t, d.LogLines(t, "ClusterTrustBundleBlocked"), 1)
 }
 
+// Depends on the version: each serves ClusterTrustBundles in other API versions.
 func TestRootCAFollowsTheClusterTrustBundleToANewVersion(t *testing.T) {
 	t.Parallel()
 	release, err := shared.Client.Discovery().ServerVersion()

@@ -190,6 +190,7 @@ func (w *world) namespacesRefuse() {
 	w.expectOthersServed()
 	w.awaitEvent("RootCABlocked", "a change freeze", frozen...)
 	w.awaitEvent("SyncFailing", "failed calling webhook", unasked...)
+	leader.WaitForLog(w.t, "Sync failed") // Were it reworded, the count below would pass at zero.
 
 	// Beside the rate there are the first tries, a burst of 5, and one retry for each of 8 workers.
 	failed := slices.DeleteFunc(w.Requests(w.t, harness.Query{User: leader.user, Verb: "update", Resource: "configmaps"}), func(r harness.Request) bool {

@@ -61,6 +61,14 @@ func AtLeast[N int | float64](got, want N) error {
 	return nil
 }
 
+// AtMost is a check's result for a count that should not have passed limit.
+func AtMost[N int | float64](got, limit N) error {
+	if got > limit {
+		return fmt.Errorf("got %v, want at most %v", got, limit)
+	}
+	return nil
+}
+
 func pause(t T) {
 	t.Helper()
 	select {
