@@ -98,18 +98,3 @@ func describeControllers() string {
 	}
 	return "The names, with their aliases: " + strings.Join(names, ", ") + "."
 }
-
-// chosenForTargets is what join calls until it takes grantsForTarget.
-func chosenForTargets(o options.Options) (names []string, err error) {
-	o.Generic.Controllers = slices.DeleteFunc(slices.Clone(o.Generic.Controllers), func(item string) bool {
-		row, found := findRow(table(), item)
-		return found && row.placement != onEachTarget
-	})
-	choices, err := choose(&o)
-	for _, c := range choices {
-		if c.isOn() {
-			names = append(names, c.name)
-		}
-	}
-	return names, err
-}

@@ -12,40 +12,60 @@ import (
 
 // parseAll sets every flag that it can, and returns an error for each of the rest.
 func parseAll(command *cobra.Command, args []string) error {
-	flags := command.Flags()
+	unknownErr := declareUnknownFlags(command.Flags(), args)
+	valuesErr := setFlags(command.Flags(), args)
+	return errors.Join(unknownErr, valuesErr, checkNoArguments(command, args))
+}
+
+// declareUnknownFlags returns an error for each long flag in args that does not exist.
+// pflag stops at such a flag, so each is declared, which lets the next parse get past it.
+func declareUnknownFlags(flags *pflag.FlagSet, args []string) error {
 	var errs []error
-	// pflag stops at an unknown flag. Note it, declare it, and go round again.
 	for {
 		var unknown *pflag.NotExistError
 		err := flags.ParseAll(args, func(*pflag.Flag, string) error { return nil })
-		if !errors.As(err, &unknown) || unknown.GetSpecifiedShortnames() != "" || flags.Lookup(unknown.GetSpecifiedName()) != nil {
-			break
+		if !errors.As(err, &unknown) || unknown.GetSpecifiedShortnames() != "" {
+			return errors.Join(errs...)
 		}
 		name := unknown.GetSpecifiedName()
+		if flags.Lookup(name) != nil {
+			return errors.Join(errs...)
+		}
 		errs = append(errs, fmt.Errorf("--%s: there is no such flag: check its spelling", name))
 		flags.String(name, "", "")
 		flags.Lookup(name).NoOptDefVal = "set"
 	}
-	errs = append(errs, flags.ParseAll(args, func(flag *pflag.Flag, value string) error {
+}
+
+// setFlags sets the flags in args, and returns an error for each value that its flag refuses.
+func setFlags(flags *pflag.FlagSet, args []string) error {
+	var errs []error
+	syntaxErr := flags.ParseAll(args, func(flag *pflag.Flag, value string) error {
 		before := flag.Value.String()
 		flag.Changed = true
 		if err := flag.Value.Set(value); err != nil {
 			errs = append(errs, fmt.Errorf("--%s: %q is not a valid value: %s", flag.Name, value, hintFor(flag, err)))
+			// A failed Set may leave a zero, which validation would report a second time.
 			if _, isList := flag.Value.(pflag.SliceValue); !isList {
-				_ = flag.Value.Set(before) // a failed Set may leave a zero, which validation would report again
+				_ = flag.Value.Set(before)
 			}
 		}
 		return nil
-	}))
-	switch {
-	case flags.NArg() == 0:
-	case slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--prometheus-header") }):
-		// It may be a header's value that lacks its quotes.
-		errs = append(errs, errors.New("an argument is neither a command nor a flag: give values as --flag=value, and a header in quotes"))
-	default:
-		errs = append(errs, strayArgument(command, flags.Arg(0)))
+	})
+	return errors.Join(append(errs, syntaxErr)...)
+}
+
+// checkNoArguments fails if parsing has left anything that is not a flag.
+func checkNoArguments(command *cobra.Command, args []string) error {
+	if command.Flags().NArg() == 0 {
+		return nil
 	}
-	return errors.Join(errs...)
+	// The argument is not quoted if it may be the secret value of a header that was given without quotes.
+	if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--prometheus-header") }) {
+		return errors.New("an argument is neither a command nor a flag: " +
+			"give values as --flag=value, and a header in quotes")
+	}
+	return strayArgument(command, command.Flags().Arg(0))
 }
 
 func strayArgument(command *cobra.Command, argument string) error {
@@ -55,6 +75,7 @@ func strayArgument(command *cobra.Command, argument string) error {
 	return fmt.Errorf("%q is neither a command nor a flag: see --help, and give values as --flag=value", argument)
 }
 
+// hintFor says what a flag takes, in place of the error of Go's parser for its type.
 func hintFor(flag *pflag.Flag, err error) string {
 	switch flag.Value.Type() {
 	case "duration":

@@ -1,0 +1,197 @@
+// Package checkrotation is the subcommand `credkeeper check-rotation`. The checks are in internal/rotation/check.
+package checkrotation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/rotation/check"
+	"github.com/credkeeper/credkeeper/options"
+)
+
+const long = `Check whether the next step of a rotation of the cluster's CA is safe. Name that
+step with --before:
+
+  switch   giving the API servers certificates from the new CA
+  drop     removing the old CA from what is published
+  finish   declaring the rotation over
+
+It prints each namespace, workload, node or kubeconfig that is not ready, with the
+fix, and exits with 0 only if the step is safe. What cannot be read is unknown,
+and not safe. It only reads, and needs no daemon.
+
+It cannot see client certificates that the old CA signed, or kubeconfigs other
+than those in --kubeconfig-file and those that credkeeper has issued.`
+
+const example = `  # Wait for up to 10 minutes until everything trusts the new CA.
+  credkeeper check-rotation --new-ca new.crt --before switch --timeout 10m
+
+  # Check each of two API servers, and a kubeconfig, before dropping the old CA.
+  credkeeper check-rotation --new-ca new.crt --before drop \
+    --api-server-addresses cp-1:6443,cp-2:6443 --kubeconfig-file admin.conf
+
+  # Check that nothing trusts the old CA any more, leaving out the nodes.
+  credkeeper check-rotation --new-ca new.crt --old-ca old.crt --before finish --ignore nodes`
+
+// NewCommand returns the subcommand.
+func NewCommand(version string) *cobra.Command {
+	return cli.NewCommand(version, &cobra.Command{
+		Use:     "check-rotation",
+		Short:   "Say whether the next step of a CA rotation is safe",
+		Long:    long,
+		Example: example,
+	}, &checkOptions{})
+}
+
+type checkOptions struct {
+	clusters cli.ClusterFlags
+	output   cli.Format
+
+	// question gets its step and its CAs in Validate, from the next three fields.
+	question           check.Question
+	before             string
+	newCAFile          string
+	oldCAFile          string
+	apiServerAddresses string
+	timeout            time.Duration
+}
+
+func (o *checkOptions) AddFlags(sections *cliflag.NamedFlagSets) {
+	rotation := sections.FlagSet("rotation")
+	rotation.StringVar(&o.before, "before", "",
+		"The next step: switch the API servers' certificates, drop the old CA, or finish. Required.")
+	rotation.StringVar(&o.newCAFile, "new-ca", "", "The PEM file of the new CA alone. Required.")
+	rotation.StringVar(&o.oldCAFile, "old-ca", "",
+		"The PEM file of the old CA. With it, --before=finish objects only to that CA, "+
+			"and without it to every CA but the new one.")
+
+	checks := sections.FlagSet("check")
+	checks.DurationVar(&o.question.Settle, "settle", 2*time.Minute,
+		"How long the kubelets may take to deliver a changed ConfigMap.")
+	checks.StringArrayVar(&o.question.KubeconfigFiles, "kubeconfig-file", nil,
+		"A kubeconfig to check. May be repeated.")
+	checks.StringSliceVar(&o.question.Ignore, "ignore", nil,
+		"The checks to waive, among "+strings.Join(check.CheckNames(), ", ")+".")
+	checks.DurationVar(&o.timeout, "timeout", 0, "How long to wait for the step to become safe; 0 looks once.")
+	options.AddAPIServerAddressesFlag(checks, &o.apiServerAddresses)
+
+	o.output.AddFlags(sections)
+	o.clusters.AddFlags(sections)
+}
+
+func (o *checkOptions) Validate([]string, *pflag.FlagSet) error {
+	if err := o.clusters.ValidateOneCluster(); err != nil {
+		return err
+	}
+	if err := o.clusters.ValidateAddresses(o.apiServerAddresses); err != nil {
+		return err
+	}
+	var errs []error
+	o.question.Before = check.Step(o.before)
+	if !slices.Contains([]check.Step{check.Switch, check.Drop, check.Finish}, o.question.Before) {
+		errs = append(errs, errors.New("--before: use switch, drop or finish"))
+	}
+	if o.question.Settle < 0 || o.timeout < 0 {
+		errs = append(errs, errors.New("--settle and --timeout: use 0 or more"))
+	}
+	known := check.CheckNames()
+	for _, name := range o.question.Ignore {
+		if !slices.Contains(known, name) {
+			errs = append(errs,
+				fmt.Errorf("--ignore: there is no check %q: choose among %s", name, strings.Join(known, ", ")))
+		}
+	}
+	return errors.Join(append(errs, o.loadCAs())...)
+}
+
+// loadCAs puts the new and the old CA into the question, and names all that is wrong with their files.
+func (o *checkOptions) loadCAs() error {
+	var errs []error
+	load := func(flag, path string) *bundle.Bundle {
+		loaded, err := bundle.Load(path)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("--%s: %w", flag, err))
+		}
+		return loaded
+	}
+	question := &o.question
+	if o.newCAFile == "" {
+		errs = append(errs, errors.New("--new-ca: name the new CA's PEM file"))
+	} else {
+		question.NewCA = load("new-ca", o.newCAFile)
+	}
+	if o.oldCAFile != "" {
+		question.OldCA = load("old-ca", o.oldCAFile)
+	}
+	if question.NewCA != nil && question.OldCA != nil && question.NewCA.Contains(question.OldCA) {
+		errs = append(errs, errors.New("--new-ca: it holds the old CA too: name a file with the new one alone"))
+	}
+	return errors.Join(errs...)
+}
+
+func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
+	target, err := o.clusters.Connect(ctx, env.Factory)
+	if err != nil {
+		return err
+	}
+	prober, err := target.Prober(o.apiServerAddresses)
+	if err != nil {
+		return err
+	}
+	// The checklist has all that matters, and client-go would log that an API version is deprecated.
+	ctx = klog.NewContext(ctx, logr.Discard())
+	report := o.waitUntilSafe(ctx, env.ErrOut, check.Clients{
+		Cluster:    target.Cluster,
+		Core:       target.Core,
+		Metadata:   target.Metadata,
+		Servers:    prober,
+		ReadAtHome: target.ReadSecretAtHome,
+	})
+
+	step := o.question.Before
+	serversListed := prober.UsesEndpoints() || (o.apiServerAddresses != "" && o.apiServerAddresses != apiservers.None)
+	list := checklist{Report: report, step: step, mayMissServers: step != check.Switch && !serversListed}
+	if err := o.output.Print(env.Out, list); err != nil {
+		return err
+	}
+	if !report.Safe {
+		return fmt.Errorf("it is not safe to %s: see %s", step, failingChecks(report))
+	}
+	return nil
+}
+
+// waitUntilSafe runs the checks until they pass or the time is up, and returns the last report.
+func (o *checkOptions) waitUntilSafe(ctx context.Context, progress io.Writer, clients check.Clients) check.Report {
+	var report check.Report
+	var lastShown string
+	cli.Poller{
+		Timeout:  o.timeout,
+		MinPause: 2 * time.Second,
+		// A run that is cut short would report nothing but unknown.
+		FinishLastAttempt: true,
+		BeforePause: func() {
+			if failing := failingChecks(report); failing != lastShown {
+				lastShown = failing
+				_, _ = fmt.Fprintln(progress, "Waiting for", failing)
+			}
+		},
+	}.Until(ctx, func(ctx context.Context) bool {
+		report = check.Check(ctx, clients, o.question)
+		return report.Safe
+	})
+	return report
+}

@@ -1,0 +1,83 @@
+// Package leave is the subcommand `credkeeper leave`, which undoes a join.
+package leave
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/app/internal/membership"
+)
+
+const long = `Remove a cluster from the fleet. It deletes what join made under NAME, at home and
+in the target, and revokes every kubeconfig that this home has issued for the
+target. Deleting the Secret at home is not enough for that: the account and its
+token would stay valid.
+
+It prints all that it deletes, and touches nothing of another name or another
+home. If it fails halfway, run it again.`
+
+const example = `  # See what would be deleted.
+  credkeeper leave edge --target-kubeconfig edge.conf --namespace fleet --dry-run
+
+  # Remove the cluster that joined as edge.
+  credkeeper leave edge --target-kubeconfig edge.conf --namespace fleet`
+
+// NewCommand returns the subcommand.
+func NewCommand(version string) *cobra.Command {
+	return cli.NewCommand(version, &cobra.Command{
+		Use:     "leave NAME",
+		Short:   "Revoke all that was issued for a cluster that has joined, and remove what join made",
+		Long:    long,
+		Example: example,
+		Args:    membership.OneName,
+	}, &leaveOptions{})
+}
+
+type leaveOptions struct{ membership membership.Flags }
+
+func (o *leaveOptions) AddFlags(sections *cliflag.NamedFlagSets) { o.membership.AddFlags(sections) }
+
+func (o *leaveOptions) Validate(args []string, _ *pflag.FlagSet) error {
+	return o.membership.Validate(args[0])
+}
+
+// Run stops at the first step that fails. The steps are in an order in which it can then be run again.
+func (o *leaveOptions) Run(ctx context.Context, env cli.Env) error {
+	m, err := o.membership.Connect(ctx, env)
+	if err != nil {
+		return err
+	}
+	secret, namespace, err := m.FindSecretAndNamespace(ctx)
+	if err != nil {
+		return err
+	}
+	if namespace == nil {
+		// Roles or anchors may be left even so, if someone has deleted the namespace and the Secret by hand.
+		_, _ = fmt.Fprintf(env.Out, "Neither cluster has a join as %s.\n", m.Secret)
+	}
+	if err := m.RemoveRolesExcept(ctx, nil); err != nil {
+		return err
+	}
+	if err := m.RemoveAccount(ctx); err != nil {
+		return err
+	}
+	if secret != nil {
+		if err := m.Remove(ctx, m.Home.Core.Secrets(secret.Namespace).Delete, membership.SecretKind, secret); err != nil {
+			return err
+		}
+	}
+	// The anchors go after the roles, since a daemon that still had its permissions would replace them.
+	if err := m.RemoveAnchorsOutside(ctx, nil); err != nil {
+		return err
+	}
+	// The namespace goes last, since it shows a later run that this is the cluster that joined.
+	if namespace != nil && namespace.DeletionTimestamp == nil {
+		return m.Remove(ctx, m.Target.Core.Namespaces().Delete, "Namespace", namespace)
+	}
+	return nil
+}

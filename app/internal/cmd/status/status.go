@@ -1,0 +1,108 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/published"
+)
+
+// clusterStatus is the JSON for one cluster. A part that is out of scope, or could not be read, is null.
+type clusterStatus struct {
+	Leader          *leaderStatus    `json:"leader"`
+	RootCA          *rootCAStatus    `json:"rootCA"`
+	BootstrapTokens *bootstrapCounts `json:"bootstrapTokens"`
+	Tracking        *trackingStatus  `json:"legacyTokenTracking"`
+	RequestedTokens *requestCounts   `json:"requestedTokens"`
+}
+
+// fleetStatus is the JSON for a whole fleet.
+type fleetStatus struct {
+	Leaders []*leaderStatus                 `json:"leaders"`
+	Targets cli.FleetResults[clusterStatus] `json:"targets"`
+}
+
+type rootCAStatus struct {
+	Bundles []published.Summary `json:"bundles"`
+	// Behind has the namespaces that do not hold the reference bundle's certificates.
+	Behind published.Stragglers `json:"behind"`
+	// Lockout names each API server certificate that the reference bundle does not verify.
+	Lockout []string `json:"lockout,omitempty"`
+	// Unreachable names each API server whose certificate could not be fetched.
+	Unreachable []string `json:"unreachable,omitempty"`
+	// reference is nil if no namespace holds a certificate.
+	reference *bundle.Bundle
+}
+
+type trackingStatus struct {
+	// Since is empty if tracking is off.
+	Since string `json:"since"`
+}
+
+// readCluster reads every part but the leader, and returns an error for each part that it could not read.
+// The status is nil if the cluster does not answer at all.
+// handshakes is how often each route to the API servers is asked for its certificate.
+func (o *statusOptions) readCluster(ctx context.Context, target *cli.Clients, handshakes int) (*clusterStatus, error) {
+	now, err := target.Cluster.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	namespace := cmp.Or(target.Cluster.Namespace(), o.targetNamespace)
+	inScope := func(other string) bool { return namespace == metav1.NamespaceAll || namespace == other }
+
+	var status clusterStatus
+	var rootCAErr, bootstrapErr, trackingErr, requestsErr error
+	status.RootCA, rootCAErr = readRootCA(ctx, target, namespace)
+	if rootCAErr == nil {
+		rootCAErr = status.RootCA.findLockout(ctx, target, o.apiServerAddresses, handshakes, now)
+	}
+	if inScope(o.tokenNamespace) {
+		status.BootstrapTokens, bootstrapErr = countBootstrapTokens(ctx, target, o.tokenNamespace, now)
+	}
+	if inScope(metav1.NamespaceSystem) {
+		status.Tracking, trackingErr = readTracking(ctx, target)
+	}
+	status.RequestedTokens, requestsErr = countRequests(ctx, target, o.requestorNamespaces, namespace, now)
+	return &status, errors.Join(rootCAErr, bootstrapErr, trackingErr, requestsErr)
+}
+
+func readRootCA(ctx context.Context, target *cli.Clients, namespace string) (*rootCAStatus, error) {
+	survey, err := target.Published().Survey(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	reference := survey.Reference()
+	return &rootCAStatus{Bundles: survey.Summaries(), Behind: survey.Stragglers(reference), reference: reference}, nil
+}
+
+// findLockout checks the API servers' certificates against the reference bundle, and fills Lockout and Unreachable.
+func (s *rootCAStatus) findLockout(
+	ctx context.Context, target *cli.Clients, addresses string, handshakes int, now time.Time,
+) error {
+	prober, err := target.Prober(addresses)
+	if err != nil || s.reference == nil {
+		return err
+	}
+	servers := prober.Sample(ctx, handshakes)
+	for _, chain := range servers.Unverified(s.reference, now) {
+		s.Lockout = append(s.Lockout, chain.String())
+	}
+	for _, failure := range servers.Failures {
+		s.Unreachable = append(s.Unreachable, failure.Error())
+	}
+	return nil
+}
+
+func readTracking(ctx context.Context, target *cli.Clients) (*trackingStatus, error) {
+	since, err := target.LegacyTrackingSince(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &trackingStatus{Since: cli.Day(since)}, nil
+}

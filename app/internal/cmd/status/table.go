@@ -1,0 +1,119 @@
+package status
+
+import (
+	"cmp"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/published"
+)
+
+func (s clusterStatus) WriteTable(table *cli.Table) {
+	if s.Leader != nil {
+		s.Leader.writeRow(table)
+	}
+	if n := s.BootstrapTokens; n != nil {
+		table.Row("Bootstrap tokens:", fmt.Sprintf("%d live, %d expired, %d never expiring, %d malformed",
+			n.Live, n.Expired, n.NeverExpiring, n.Malformed))
+		if n.Unsigned != nil {
+			table.Row("Signing tokens with no signature:", strconv.Itoa(*n.Unsigned))
+		}
+	}
+	if n := s.RequestedTokens; n != nil && *n != (requestCounts{}) {
+		table.Row("Requested tokens:", fmt.Sprintf("%d fresh, %d overdue, %d expired, %d unfilled",
+			n.Fresh, n.Overdue, n.Expired, n.Unfilled))
+	}
+	if s.Tracking != nil {
+		table.Row("Legacy tokens tracked since:", cmp.Or(s.Tracking.Since, "tracking is off"))
+	}
+	if s.RootCA != nil {
+		s.RootCA.writeRows(table)
+	}
+}
+
+func (s *leaderStatus) writeRow(table *cli.Table) {
+	table.Row("Leader:", fmt.Sprintf("%s (Lease %s)", cmp.Or(s.Holder, "none"), s.Lease))
+}
+
+func (s *rootCAStatus) writeRows(table *cli.Table) {
+	table.Row("Namespaces behind:", cmp.Or(cli.Abridge(s.Behind.Strings(), cli.MaxNames), "none"))
+	if len(s.Lockout) > 0 {
+		table.Row("Lockout:",
+			"the reference does not verify "+s.Lockout[0]+", so pods are locked out unless they reach another endpoint")
+	}
+	for _, failure := range s.Unreachable {
+		table.Row("Lockout unknown:", failure)
+	}
+	table.Row()
+	table.Row("ROOT CA", "NAMESPACES", "EXPIRES", "SUBJECT")
+	for _, summary := range s.Bundles {
+		writeBundle(table, summary)
+	}
+}
+
+// writeBundle writes a row for each certificate. Only the first row has the bundle's name and its count.
+func writeBundle(table *cli.Table, summary published.Summary) {
+	name := summary.Fingerprint[:12]
+	if summary.Reference {
+		name += " (reference)"
+	}
+	namespaces := strconv.Itoa(summary.Namespaces)
+	row := func(expires, subject string) {
+		table.Row(name, namespaces, expires, subject)
+		name, namespaces = "", ""
+	}
+	if summary.Problem != "" {
+		row("-", summary.Problem)
+	}
+	for _, certificate := range summary.Certificates {
+		row(cli.Day(certificate.Expires), certificate.Subject)
+	}
+	if summary.Unlisted > 0 {
+		row("-", fmt.Sprintf("%d certificates not listed: see them with --target-namespace", summary.Unlisted))
+	}
+}
+
+func (s fleetStatus) WriteTable(table *cli.Table) {
+	for _, leader := range s.Leaders {
+		leader.writeRow(table)
+	}
+	table.Row()
+	headings := []string{
+		"ROOT CA EXPIRES", "NAMESPACES BEHIND", "LOCKOUT", "BOOTSTRAP TOKENS", "NEVER EXPIRING", "CREDENTIAL EXPIRES",
+	}
+	s.Targets.WriteRows(table, headings, func(result cli.TargetResult[clusterStatus]) []string {
+		return slices.Concat(
+			rootCACells(result.Report.RootCA),
+			bootstrapCells(result.Report.BootstrapTokens),
+			[]string{cmp.Or(cli.Day(result.CredentialExpires), "-")})
+	})
+}
+
+func rootCACells(s *rootCAStatus) []string {
+	switch {
+	case s == nil:
+		return []string{"-", "-", "-"}
+	case s.reference == nil:
+		return []string{"none published", strconv.Itoa(len(s.Behind)), "-"}
+	}
+	firstToExpire := slices.MinFunc(s.reference.Certificates, func(a, b *x509.Certificate) int {
+		return a.NotAfter.Compare(b.NotAfter)
+	})
+	lockout := "no"
+	if len(s.Lockout) > 0 {
+		lockout = "yes"
+	} else if len(s.Unreachable) > 0 {
+		lockout = "unknown"
+	}
+	return []string{cli.Day(firstToExpire.NotAfter), strconv.Itoa(len(s.Behind)), lockout}
+}
+
+func bootstrapCells(n *bootstrapCounts) []string {
+	if n == nil {
+		return []string{"-", "-"}
+	}
+	return []string{strconv.Itoa(n.Live + n.Expired + n.NeverExpiring + n.Malformed), strconv.Itoa(n.NeverExpiring)}
+}
