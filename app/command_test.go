@@ -106,7 +106,11 @@ func TestCommandLineHabits(t *testing.T) {
 		expect.NoError(t, err)
 		expect.Error(t, errors.New(output), want)
 	}
-	for args, want := range map[string]string{"stauts -o json": "did you mean status?", "--context=a legacy": "did you mean legacy-tokens?", "xyzzy": "see --help"} {
+	for args, want := range map[string]string{
+		"stauts -o json":     "did you mean status?",
+		"--context=a legacy": "did you mean legacy-tokens?",
+		"xyzzy":              "see --help",
+	} {
 		_, err := execute(t, strings.Fields(args)...)
 		expect.Error(t, err, want)
 	}
@@ -114,8 +118,10 @@ func TestCommandLineHabits(t *testing.T) {
 
 func TestBadHeaderIsRefusedWithoutItsValue(t *testing.T) {
 	for cause, args := range map[string][]string{
-		"'Name: value'": {"--prometheus-header=hunter2"}, "in quotes": {"--prometheus-header=X-Key:", "hunter2"},
-		"line break": {"--prometheus-header=X-Key: hunter2\nHost: other"}, "carries the token": {"--prometheus-header=authorization: hunter2"},
+		"'Name: value'":     {"--prometheus-header=hunter2"},
+		"in quotes":         {"--prometheus-header=X-Key:", "hunter2"},
+		"line break":        {"--prometheus-header=X-Key: hunter2\nHost: other"},
+		"carries the token": {"--prometheus-header=authorization: hunter2"},
 	} {
 		_, err := execute(t, append(args, "--prometheus-url=https://prometheus.invalid")...)
 		expect.Error(t, err, cause)

@@ -1,4 +1,5 @@
-// Package published reads the root CA that each namespace has, a page at a time.
+// Package published reads the root CA that each namespace holds, a page at a time. Reader.Each visits the
+// ConfigMaps, and Reader.Survey sums them up. The commands and the checks of a rotation share it.
 package published
 
 import (
@@ -17,63 +18,67 @@ import (
 const (
 	// publishTime is how long a publisher gets to fill a namespace that was just created.
 	publishTime = time.Second
-	// maxSecondLooks is more than are created during one list. Beyond it the publisher is behind for certain.
+	// maxSecondLooks is the most namespaces without a ConfigMap that are read a second time.
+	// So many are not created during one list, so beyond it the publisher is behind for certain.
 	maxSecondLooks = 200
 )
 
-// Reader needs only to list namespaces, and the ConfigMaps of the one name.
+// Reader reads the ConfigMaps kube-root-ca.crt. It needs permission only to list those, and to list namespaces.
 type Reader struct {
 	ConfigMaps corev1client.ConfigMapsGetter
 	Metadata   metadata.Interface
 }
 
-// Namespace is an active one. Created is zero if only that one was read.
+// Namespace is a namespace that is not being deleted. Created is zero if Each was asked for that namespace alone.
 type Namespace struct {
 	Name    string
 	Created time.Time
 }
 
-// Each visits every active namespace, or only one, with its ConfigMap or nil.
+// Each visits every active namespace with its ConfigMap, or with nil if it has none.
+// If only is set, it visits just that namespace.
 func (r Reader) Each(ctx context.Context, only string, visit func(Namespace, *corev1.ConfigMap)) (err error) {
-	// Namespaces come first, so that one which is created in between does not look empty.
-	left := map[string]time.Time{only: {}}
+	// Namespaces are listed before ConfigMaps, so that a namespace which is created in between does not look empty.
+	unvisited := map[string]time.Time{only: {}}
 	if only == "" {
-		if left, err = r.namespaces(ctx, ""); err != nil {
+		unvisited, err = r.namespaces(ctx, "")
+		if err != nil {
 			return err
 		}
 	}
 	found := func(configMap *corev1.ConfigMap) {
-		if created, active := left[configMap.Namespace]; active {
-			delete(left, configMap.Namespace)
+		if created, active := unvisited[configMap.Namespace]; active {
+			delete(unvisited, configMap.Namespace)
 			visit(Namespace{configMap.Namespace, created}, configMap)
 		}
 	}
 	if err := r.configMaps(ctx, only, found); err != nil {
 		return err
 	}
-	if only == "" && len(left) > 0 && len(left) <= maxSecondLooks {
-		if err := r.lookAgain(ctx, left, found); err != nil {
+	if only == "" && len(unvisited) > 0 && len(unvisited) <= maxSecondLooks {
+		if err := r.lookAgain(ctx, unvisited, found); err != nil {
 			return err
 		}
 	}
-	for name, created := range left {
+	for name, created := range unvisited {
 		visit(Namespace{name, created}, nil)
 	}
 	return nil
 }
 
-// lookAgain drops from left the namespaces that were about to be filled, or to be deleted.
-func (r Reader) lookAgain(ctx context.Context, left map[string]time.Time, found func(*corev1.ConfigMap)) error {
+// lookAgain gives the publisher a moment, and then reads the unvisited namespaces again.
+// It calls found for those that have been filled, and drops those that are being deleted.
+func (r Reader) lookAgain(ctx context.Context, unvisited map[string]time.Time, found func(*corev1.ConfigMap)) error {
 	select {
 	case <-time.After(publishTime):
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	for name := range left {
+	for name := range unvisited {
 		if err := r.configMaps(ctx, name, found); err != nil {
 			return err
 		}
-		if _, missing := left[name]; !missing {
+		if _, missing := unvisited[name]; !missing {
 			continue
 		}
 		active, err := r.namespaces(ctx, "metadata.name="+name)
@@ -81,21 +86,24 @@ func (r Reader) lookAgain(ctx context.Context, left map[string]time.Time, found 
 			return err
 		}
 		if len(active) == 0 {
-			delete(left, name)
+			delete(unvisited, name)
 		}
 	}
 	return nil
 }
 
 func (r Reader) configMaps(ctx context.Context, namespace string, visit func(*corev1.ConfigMap)) error {
-	_, err := paging.Each(ctx, r.ConfigMaps.ConfigMaps(namespace).List, metav1.ListOptions{FieldSelector: "metadata.name=" + bundle.ConfigMapName}, visit)
+	byName := metav1.ListOptions{FieldSelector: "metadata.name=" + bundle.ConfigMapName}
+	_, err := paging.Each(ctx, r.ConfigMaps.ConfigMaps(namespace).List, byName, visit)
 	return err
 }
 
+// namespaces returns the creation time of each active namespace that matches.
 func (r Reader) namespaces(ctx context.Context, fieldSelector string) (created map[string]time.Time, err error) {
 	created = map[string]time.Time{}
 	list := r.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("namespaces")).List
-	_, err = paging.Each(ctx, list, metav1.ListOptions{FieldSelector: fieldSelector}, func(namespace *metav1.PartialObjectMetadata) {
+	matching := metav1.ListOptions{FieldSelector: fieldSelector}
+	_, err = paging.Each(ctx, list, matching, func(namespace *metav1.PartialObjectMetadata) {
 		if namespace.DeletionTimestamp == nil {
 			created[namespace.Name] = namespace.CreationTimestamp.Time
 		}

@@ -58,7 +58,8 @@ func (f *Flags) Validate(name string) error {
 	f.Name = name
 	var errs []error
 	if !IsNamespaceName(name) || !IsNamespaceName(AccountOf(name).Namespace) {
-		errs = append(errs, fmt.Errorf("%q cannot name a cluster: use up to 52 lower-case letters, digits and '-'", name))
+		errs = append(errs,
+			fmt.Errorf("%q cannot name a cluster: use up to 52 lower-case letters, digits and '-'", name))
 	}
 	if !IsNamespaceName(f.namespace) {
 		errs = append(errs, errors.New("--namespace: name one of the daemon's --fleet-namespaces"))
@@ -72,7 +73,8 @@ func (f *Flags) Validate(name string) error {
 // Connect connects to home and to the target, and prints their addresses.
 func (f *Flags) Connect(ctx context.Context, env cli.Env) (*Membership, error) {
 	// Home is resolved without the target's flags. Unlike the daemon's home, it never defaults to the target.
-	homeSource, _, err := kubeconfig.Choice{Kubeconfig: f.kubeconfig.Kubeconfig, Context: f.kubeconfig.Context}.Resolve()
+	homeOnly := kubeconfig.Choice{Kubeconfig: f.kubeconfig.Kubeconfig, Context: f.kubeconfig.Context}
+	homeSource, _, err := homeOnly.Resolve()
 	if err != nil {
 		return nil, fmt.Errorf("home: %w", err)
 	}

@@ -42,7 +42,7 @@ const (
 	Ignored Status = "ignored"
 )
 
-// Report is the command's JSON.
+// Report is the outcome of all checks, and the JSON of `credkeeper check-rotation`.
 type Report struct {
 	Safe   bool     `json:"safe"`
 	Checks []Result `json:"checks"`
@@ -55,12 +55,12 @@ type Result struct {
 	Items  []Item `json:"items"`
 }
 
-// Item is one offender, or one thing that could not be read.
+// Item is one object that blocks the step, or one that could not be judged.
 type Item struct {
 	Name    string `json:"name"`
 	Problem string `json:"problem"`
 	Fix     string `json:"fix"`
-	// unknown is set if it is not known to offend.
+	// unknown is set if there is no evidence either way.
 	unknown bool
 }
 
@@ -68,12 +68,13 @@ type Item struct {
 type Question struct {
 	Before Step
 	NewCA  *bundle.Bundle
-	// OldCA, when set, is the only other CA that may not be trusted before Finish.
+	// OldCA is the CA that nothing may trust any more before Finish. If it is nil, that goes for every CA but NewCA.
 	OldCA *bundle.Bundle
 	// Settle is how long the kubelets get to deliver a change to their pods.
 	Settle          time.Duration
 	KubeconfigFiles []string
-	Ignore          []string
+	// Ignore names the checks to waive.
+	Ignore []string
 }
 
 // Clients read the cluster.
@@ -82,20 +83,21 @@ type Clients struct {
 	Core     corev1client.CoreV1Interface
 	Metadata metadata.Interface
 	Servers  *apiservers.Prober
-	// ReadAtHome is called only if kubeconfigs have been issued.
+	// ReadAtHome gets a Secret from the home cluster. It is called only if kubeconfigs have been issued.
 	ReadAtHome func(context.Context, cache.ObjectName) (*corev1.Secret, error)
 }
 
-// row is one check of the checklist.
-type row struct {
-	name  string
+// definition is one check of the checklist.
+type definition struct {
+	name string
+	// steps are those before which the check runs.
 	steps []Step
 	run   func(*inspection, context.Context) ([]Item, error)
 }
 
-func checks() []row {
+func checks() []definition {
 	all := []Step{Switch, Drop, Finish}
-	return []row{
+	return []definition{
 		{"namespaces", all, (*inspection).checkNamespaces},
 		{"settle", all, (*inspection).checkSettle},
 		{"pods", all, (*inspection).checkPods},
@@ -118,7 +120,7 @@ func CheckNames() (names []string) {
 	return names
 }
 
-// Check looks at the cluster once.
+// Check runs each check of the question's step once.
 func Check(ctx context.Context, clients Clients, question Question) Report {
 	i := &inspection{Question: question, clients: clients, problems: map[bundle.Digest]string{}}
 	report := Report{Safe: true}
@@ -133,7 +135,8 @@ func Check(ctx context.Context, clients Clients, question Question) Report {
 				items = append(items, unreadable(c.name, err))
 			}
 			slices.SortFunc(items, func(a, b Item) int { return cmp.Compare(a.Name, b.Name) })
-			result.Status, result.Items = statusOf(items), append(result.Items, items...)
+			result.Status = statusOf(items)
+			result.Items = append(result.Items, items...)
 			report.Safe = report.Safe && result.Status == OK
 		}
 		report.Checks = append(report.Checks, result)
@@ -152,16 +155,22 @@ func statusOf(items []Item) Status {
 }
 
 func unreadable(name string, err error) Item {
-	return Item{Name: name, Problem: fmt.Sprintf("could not be read: %v", err), Fix: "make it readable, or check it yourself and pass --ignore", unknown: true}
+	return Item{
+		Name:    name,
+		Problem: fmt.Sprintf("could not be read: %v", err),
+		Fix:     "make it readable, or check it yourself and pass --ignore",
+		unknown: true,
+	}
 }
 
 // inspection is one run of the checks, with what several of them need.
 type inspection struct {
 	Question
 	clients Clients
-	// problems spares parsing one bundle for each of its copies.
-	problems   map[bundle.Digest]string
-	namespaces *namespaces
+	// problems caches problemWith, since most copies of a bundle are the same.
+	problems map[bundle.Digest]string
+	// namespaces caches readNamespaces.
+	namespaces *namespaceStates
 }
 
 // problemWith says what is wrong with trusting content at this step, or returns "".
@@ -174,14 +183,14 @@ func (i *inspection) problemWith(content string) string {
 	if trusted := bundle.Read(content); trusted == nil || !trusted.Contains(i.NewCA) {
 		problem = "lacks the new CA"
 	} else if i.Before == Finish {
-		problem = i.leftover(trusted)
+		problem = i.leftoverCA(trusted)
 	}
 	i.problems[digest] = problem
 	return problem
 }
 
-// leftover names a CA that trusted should no longer have, or returns "".
-func (i *inspection) leftover(trusted *bundle.Bundle) string {
+// leftoverCA words the problem of a bundle that still has an old CA, or returns "".
+func (i *inspection) leftoverCA(trusted *bundle.Bundle) string {
 	for _, certificate := range trusted.Certificates {
 		if i.isOld(bundle.Fingerprint(certificate)) {
 			return fmt.Sprintf("still trusts %s (SHA-256 %.12s)", certificate.Subject, bundle.Fingerprint(certificate))
@@ -190,8 +199,12 @@ func (i *inspection) leftover(trusted *bundle.Bundle) string {
 	return ""
 }
 
+// isOld reports whether a CA must be gone before Finish.
 func (i *inspection) isOld(fingerprint string) bool {
-	return !slices.Contains(fingerprints(i.NewCA), fingerprint) && (i.OldCA == nil || slices.Contains(fingerprints(i.OldCA), fingerprint))
+	if slices.Contains(fingerprints(i.NewCA), fingerprint) {
+		return false
+	}
+	return i.OldCA == nil || slices.Contains(fingerprints(i.OldCA), fingerprint)
 }
 
 func fingerprints(b *bundle.Bundle) (all []string) {
@@ -201,8 +214,8 @@ func fingerprints(b *bundle.Bundle) (all []string) {
 	return all
 }
 
-// wanted words what to publish at this step.
-func (i *inspection) wanted() string {
+// wantedCAs names, for a message, the CAs that must be trusted at this step.
+func (i *inspection) wantedCAs() string {
 	if i.Before == Finish {
 		return "the new CA without the old"
 	}

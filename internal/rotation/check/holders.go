@@ -17,9 +17,10 @@ import (
 	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
-// This file checks the other places that hold a copy of the CA.
+// This file checks the copies of the CA in cluster-info, legacy token Secrets, ClusterTrustBundles, kubeconfig
+// files and extension-apiserver-authentication.
 
-// readClusterInfo returns nil if the cluster has none.
+// readClusterInfo returns the ConfigMap cluster-info, or nil if there is none, and what is wrong with its CAs.
 func (i *inspection) readClusterInfo(ctx context.Context) (info *corev1.ConfigMap, problem string, err error) {
 	info, err = i.clients.Core.ConfigMaps(clusterinfo.Namespace).Get(ctx, clusterinfo.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -43,29 +44,35 @@ func (i *inspection) checkClusterInfo(ctx context.Context) ([]Item, error) {
 		return nil, err
 	}
 	return []Item{{
-		Name: clusterinfo.ObjectName().String(), Problem: problem,
-		Fix: "put " + i.wanted() + " in its kubeconfig, as credkeeper does with --root-ca-cluster-info (rootCA.clusterInfo)",
+		Name:    clusterinfo.ObjectName().String(),
+		Problem: problem,
+		Fix: "put " + i.wantedCAs() + " in its kubeconfig, " +
+			"as credkeeper does with --root-ca-cluster-info (rootCA.clusterInfo)",
 	}}, err
 }
 
 func (i *inspection) controllerManagerFix() string {
-	return "put " + i.wanted() + " in kube-controller-manager's --root-ca-file, and restart it"
+	return "put " + i.wantedCAs() + " in kube-controller-manager's --root-ca-file, and restart it"
 }
 
 func (i *inspection) checkLegacySecrets(ctx context.Context) (items []Item, err error) {
 	legacy := metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeServiceAccountToken)}
 	_, err = paging.Each(ctx, i.clients.Core.Secrets("").List, legacy, func(secret *corev1.Secret) {
-		if ca := secret.Data[corev1.ServiceAccountRootCAKey]; len(ca) > 0 {
-			if problem := i.problemWith(string(ca)); problem != "" {
-				items = append(items, Item{Name: secret.Namespace + "/" + secret.Name, Problem: problem, Fix: i.controllerManagerFix()})
-			}
+		ca := secret.Data[corev1.ServiceAccountRootCAKey]
+		if len(ca) == 0 {
+			return
+		}
+		if problem := i.problemWith(string(ca)); problem != "" {
+			name := secret.Namespace + "/" + secret.Name
+			items = append(items, Item{Name: name, Problem: problem, Fix: i.controllerManagerFix()})
 		}
 	})
 	return items, err
 }
 
 func (i *inspection) checkTrustBundles(ctx context.Context) (items []Item, err error) {
-	client, _, err := i.clients.Cluster.Resource(ctx, schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"})
+	kind := schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"}
+	client, _, err := i.clients.Cluster.Resource(ctx, kind)
 	if meta.IsNoMatchError(err) {
 		return nil, nil
 	} else if err != nil {
@@ -82,16 +89,18 @@ func (i *inspection) checkTrustBundles(ctx context.Context) (items []Item, err e
 }
 
 func (i *inspection) checkKubeconfigFiles(context.Context) (items []Item, err error) {
+	fix := "put " + i.wantedCAs() + " in it with kubectl config set-cluster, and restart what reads it"
 	for _, path := range i.KubeconfigFiles {
 		if ca, err := kubeconfig.TrustedCA(path); err != nil {
 			items = append(items, unreadable(path, err))
 		} else if problem := i.problemWith(ca); problem != "" {
-			items = append(items, Item{Name: path, Problem: problem, Fix: "put " + i.wanted() + " in it with kubectl config set-cluster, and restart what reads it"})
+			items = append(items, Item{Name: path, Problem: problem, Fix: fix})
 		}
 	}
 	return items, nil
 }
 
+// checkClientCAs looks for an old CA among those by which aggregated API servers verify their clients.
 func (i *inspection) checkClientCAs(ctx context.Context) (items []Item, err error) {
 	const name = "extension-apiserver-authentication"
 	configMap, err := i.clients.Core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
@@ -101,15 +110,21 @@ func (i *inspection) checkClientCAs(ctx context.Context) (items []Item, err erro
 		return nil, err
 	}
 	keys := []string{"client-ca-file"}
-	// The front proxy rightly has a CA of its own, so only a named one is wrong there.
+	// The front proxy has a CA of its own, which would count as old unless the question names the old CA.
 	if i.OldCA != nil {
 		keys = append(keys, "requestheader-client-ca-file")
 	}
 	for _, key := range keys {
-		if trusted := bundle.Read(configMap.Data[key]); trusted != nil && i.leftover(trusted) != "" {
+		trusted := bundle.Read(configMap.Data[key])
+		if trusted == nil {
+			continue
+		}
+		if problem := i.leftoverCA(trusted); problem != "" {
 			items = append(items, Item{
-				Name: metav1.NamespaceSystem + "/" + name + ", " + key, Problem: i.leftover(trusted),
-				Fix: "remove that CA from every API server's --" + key + ", and run: kubectl --namespace kube-system delete configmap " + name,
+				Name:    metav1.NamespaceSystem + "/" + name + ", " + key,
+				Problem: problem,
+				Fix: "remove that CA from every API server's --" + key +
+					", and run: kubectl --namespace kube-system delete configmap " + name,
 			})
 		}
 	}

@@ -12,99 +12,125 @@ import (
 	"github.com/credkeeper/credkeeper/internal/published"
 )
 
-// namespaces is how kube-root-ca.crt stands in each active namespace.
-type namespaces struct {
-	byName map[string]namespace
+// namespaceStates has the state of kube-root-ca.crt in each active namespace.
+type namespaceStates struct {
+	byName map[string]namespaceState
 	// now is the server's time from before the list.
 	now time.Time
+	// err is why the namespaces could not be read.
 	err error
 }
 
-type namespace struct {
+type namespaceState struct {
 	// problem is empty if the ConfigMap is as this step needs it.
 	problem string
+	// created is when the namespace was created.
 	created time.Time
-	// changed is a time by which it got its content, or zero if managedFields do not tell.
+	// changed is a time by which the ConfigMap had its content, or zero if its managedFields do not tell.
 	changed time.Time
-	// unedited is set if it has had that content since it was created.
+	// unedited is set if the ConfigMap was created with that content.
 	unedited bool
 	// wasImmutable is set if that content came by replacing an immutable ConfigMap.
 	wasImmutable bool
 }
 
-// changeTime returns a time by which a key got its value, or zero. managedFields are cut to the second.
+// changeTime returns a time by which a key had its value, or zero if the object's managedFields do not tell.
 func changeTime(object metav1.Object, key string) time.Time {
 	if at := bundle.LastWrite(object, key).Time; at != nil {
-		return at.Add(time.Second)
+		return at.Add(time.Second) // The times in managedFields are cut to the second.
 	}
 	return time.Time{}
 }
 
-// readNamespaces reads them once for all checks.
-func (i *inspection) readNamespaces(ctx context.Context) (*namespaces, error) {
-	if i.namespaces != nil {
-		return i.namespaces, i.namespaces.err
+// readNamespaces reads the namespaces at its first call, and gives every later check the same result.
+func (i *inspection) readNamespaces(ctx context.Context) (*namespaceStates, error) {
+	if i.namespaces == nil {
+		i.namespaces = &namespaceStates{byName: map[string]namespaceState{}}
+		i.namespaces.err = i.fillNamespaces(ctx, i.namespaces)
 	}
-	n := &namespaces{byName: map[string]namespace{}}
-	i.namespaces = n
-	if n.now, n.err = i.clients.Cluster.Now(ctx); n.err != nil {
-		return n, n.err
+	return i.namespaces, i.namespaces.err
+}
+
+func (i *inspection) fillNamespaces(ctx context.Context, states *namespaceStates) error {
+	now, err := i.clients.Cluster.Now(ctx)
+	if err != nil {
+		return err
 	}
+	states.now = now
 	reader := published.Reader{ConfigMaps: i.clients.Core, Metadata: i.clients.Metadata}
-	n.err = reader.Each(ctx, "", func(active published.Namespace, configMap *corev1.ConfigMap) {
+	return reader.Each(ctx, "", func(active published.Namespace, configMap *corev1.ConfigMap) {
 		if configMap == nil {
-			n.byName[active.Name] = namespace{problem: "has no " + bundle.ConfigMapName}
+			states.byName[active.Name] = namespaceState{problem: "has no " + bundle.ConfigMapName}
 			return
 		}
 		changed := changeTime(configMap, bundle.ConfigMapKey)
-		n.byName[active.Name] = namespace{
-			problem: i.problemWith(configMap.Data[bundle.ConfigMapKey]), created: active.Created, changed: changed,
-			wasImmutable: bundle.LastWrite(configMap, bundle.ConfigMapKey).Manager == bundle.ReplacerFieldManager,
+		states.byName[active.Name] = namespaceState{
+			problem:      i.problemWith(configMap.Data[bundle.ConfigMapKey]),
+			created:      active.Created,
+			changed:      changed,
 			unedited:     !changed.After(configMap.CreationTimestamp.Add(time.Second)),
+			wasImmutable: bundle.LastWrite(configMap, bundle.ConfigMapKey).Manager == bundle.ReplacerFieldManager,
 		}
 	})
-	return n, n.err
 }
 
-// bornWithIt reports whether a namespace came after kube-system's change, so that no pod there ever had another bundle.
-func (n *namespaces) bornWithIt(ns namespace) bool {
-	system := n.byName[metav1.NamespaceSystem]
-	return ns.unedited && system.problem == "" && !system.changed.IsZero() && !ns.created.Before(system.changed)
+// createdAfterChange reports whether a namespace was created after kube-system got the right bundle, and has had
+// one bundle ever since. No pod in such a namespace has seen the earlier bundle.
+func (s *namespaceStates) createdAfterChange(namespace namespaceState) bool {
+	system := s.byName[metav1.NamespaceSystem]
+	if system.problem != "" || system.changed.IsZero() {
+		return false
+	}
+	return namespace.unedited && !namespace.created.Before(system.changed)
 }
 
+// checkNamespaces names each namespace whose ConfigMap does not have the right CAs.
 func (i *inspection) checkNamespaces(ctx context.Context) (items []Item, err error) {
-	n, err := i.readNamespaces(ctx)
+	namespaces, err := i.readNamespaces(ctx)
 	if err != nil {
 		return nil, err
 	}
-	fix := "publish " + i.wanted() + ", and look for Warning Events in the namespace"
-	for name, ns := range n.byName {
-		if ns.problem != "" {
-			items = append(items, Item{Name: name, Problem: ns.problem, Fix: fix})
+	fix := "publish " + i.wantedCAs() + ", and look for Warning Events in the namespace"
+	for name, namespace := range namespaces.byName {
+		if namespace.problem != "" {
+			items = append(items, Item{Name: name, Problem: namespace.problem, Fix: fix})
 		}
 	}
 	return items, nil
 }
 
+// checkSettle names each namespace whose ConfigMap is right, but may not have reached its pods' volumes yet.
 func (i *inspection) checkSettle(ctx context.Context) (items []Item, err error) {
-	n, err := i.readNamespaces(ctx)
+	namespaces, err := i.readNamespaces(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for name, ns := range n.byName {
-		switch left := ns.changed.Add(i.Settle).Sub(n.now); {
-		case ns.problem != "": // The check namespaces has it.
-		case ns.wasImmutable:
+	for name, namespace := range namespaces.byName {
+		remaining := namespace.changed.Add(i.Settle).Sub(namespaces.now)
+		switch {
+		case namespace.problem != "": // checkNamespaces reports it.
+		case namespace.wasImmutable:
 			items = append(items, Item{
-				Name: name, Problem: "its ConfigMap was immutable, and a kubelet serves the old one until no pod on its node refers to it", unknown: true,
-				Fix: "drain each node that runs its pods, or restart the kubelets and then those pods, and pass --ignore=settle",
+				Name: name,
+				Problem: "its ConfigMap was immutable, " +
+					"and a kubelet serves the old one until no pod on its node refers to it",
+				Fix: "drain each node that runs its pods, or restart the kubelets and then those pods, " +
+					"and pass --ignore=settle",
+				unknown: true,
 			})
-		case i.Settle == 0:
-		case ns.changed.IsZero():
-			items = append(items, Item{Name: name, Problem: "its ConfigMap has no managedFields to tell when it changed", Fix: "wait " + i.Settle.String() + ", and pass --ignore=settle", unknown: true})
-		case left > 0 && !n.bornWithIt(ns):
+		case i.Settle == 0: // The user asks for no wait, so the time of the change does not matter.
+		case namespace.changed.IsZero():
 			items = append(items, Item{
-				Name: name, Problem: "changed so recently that pods' volumes may not have it yet", Fix: fmt.Sprintf("wait %v", left.Round(time.Second)),
+				Name:    name,
+				Problem: "its ConfigMap has no managedFields to tell when it changed",
+				Fix:     "wait " + i.Settle.String() + ", and pass --ignore=settle",
+				unknown: true,
+			})
+		case remaining > 0 && !namespaces.createdAfterChange(namespace):
+			items = append(items, Item{
+				Name:    name,
+				Problem: "changed so recently that pods' volumes may not have it yet",
+				Fix:     fmt.Sprintf("wait %v", remaining.Round(time.Second)),
 			})
 		}
 	}

@@ -26,36 +26,47 @@ type workload struct {
 	rollsOut bool
 }
 
+// checkPods names each workload with a running container that may have read the CA before the change.
 func (i *inspection) checkPods(ctx context.Context) (items []Item, err error) {
-	n, err := i.readNamespaces(ctx)
+	namespaces, err := i.readNamespaces(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stale := map[workload][]string{}
+	stalePods := map[workload][]string{}
 	unfinished := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
 	_, err = paging.Each(ctx, i.clients.Core.Pods("").List, unfinished, func(pod *corev1.Pod) {
-		// A namespace that is newer than the list of namespaces, or terminating, needs no restart.
-		if ns, active := n.byName[pod.Namespace]; active && (ns.problem != "" || !n.bornWithIt(ns)) && i.hasStaleContainer(pod, ns) {
-			w := workloadOf(pod)
-			stale[w] = append(stale[w], pod.Name)
+		namespace, active := namespaces.byName[pod.Namespace]
+		// A namespace that is not active is terminating, or newer than the list. Its pods need no restart.
+		if !active || (namespace.problem == "" && namespaces.createdAfterChange(namespace)) {
+			return
+		}
+		if i.hasStaleContainer(pod, namespace) {
+			owner := workloadOf(pod)
+			stalePods[owner] = append(stalePods[owner], pod.Name)
 		}
 	})
-	for w, pods := range stale {
-		item := Item{Name: w.namespace + "/" + w.kind + "/" + w.name, Fix: w.restartCommand(pods)}
-		item.Problem = fmt.Sprintf("%d of its pods started before %s could reach them", len(pods), i.wanted())
-		if ns := n.byName[w.namespace]; ns.problem == "" && ns.changed.IsZero() {
-			item.Problem, item.unknown = "its namespace's ConfigMap has no managedFields to tell when it changed", true
+	for owner, pods := range stalePods {
+		item := Item{
+			Name:    owner.namespace + "/" + owner.kind + "/" + owner.name,
+			Problem: fmt.Sprintf("%d of its pods started before %s could reach them", len(pods), i.wantedCAs()),
+			Fix:     owner.restartCommand(pods),
+		}
+		if namespace := namespaces.byName[owner.namespace]; namespace.problem == "" && namespace.changed.IsZero() {
+			item.Problem = "its namespace's ConfigMap has no managedFields to tell when it changed"
+			item.unknown = true
 		}
 		items = append(items, item)
 	}
 	return items, err
 }
 
-func (i *inspection) hasStaleContainer(pod *corev1.Pod, ns namespace) bool {
-	// A new pod gets the current ConfigMap. An older one's volume may lag, even for a container that restarts.
-	reached := ns.changed
-	if pod.CreationTimestamp.Time.Before(ns.changed) {
-		reached = reached.Add(i.Settle)
+// hasStaleContainer reports whether a running container reads the CA only at its start, and may have started
+// before the right bundle reached the pod.
+func (i *inspection) hasStaleContainer(pod *corev1.Pod, namespace namespaceState) bool {
+	// A new pod gets the current ConfigMap. An older pod's volume may lag, even for a container that restarts.
+	delivered := namespace.changed
+	if pod.CreationTimestamp.Time.Before(namespace.changed) {
+		delivered = delivered.Add(i.Settle)
 	}
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	for _, ephemeral := range pod.Spec.EphemeralContainers {
@@ -63,14 +74,17 @@ func (i *inspection) hasStaleContainer(pod *corev1.Pod, ns namespace) bool {
 	}
 	return slices.ContainsFunc(containers, func(container corev1.Container) bool {
 		started, running := startTime(pod, container.Name)
-		updated, fixed := usesOfCA(pod, container)
-		readsOnce := fixed || (updated && pod.Annotations[reloadsCA] != "true")
-		return running && readsOnce && (ns.problem != "" || ns.changed.IsZero() || started.Before(reached))
+		if !running || !readsCAOnce(pod, container) {
+			return false
+		}
+		return namespace.problem != "" || namespace.changed.IsZero() || started.Before(delivered)
 	})
 }
 
 func startTime(pod *corev1.Pod, container string) (started time.Time, running bool) {
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
+	statuses := slices.Concat(
+		pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
+	for _, status := range statuses {
 		if status.Name == container && status.State.Running != nil {
 			return status.State.Running.StartedAt.Time, true
 		}
@@ -78,55 +92,76 @@ func startTime(pod *corev1.Pod, container string) (started time.Time, running bo
 	return time.Time{}, false
 }
 
-// usesOfCA reports whether a container has the CA in a file that the kubelet
-// updates, and whether in a subPath or a variable, which it never does.
-func usesOfCA(pod *corev1.Pod, container corev1.Container) (updated, fixed bool) {
+// readsCAOnce reports whether a container uses the CA, and needs a restart to see a change.
+// The kubelet never updates a subPath or a variable, so for those the annotation reloadsCA does not count.
+func readsCAOnce(pod *corev1.Pod, container corev1.Container) bool {
 	for _, mount := range container.VolumeMounts {
-		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && holdsCA(v) }) {
-			subPath := mount.SubPath != "" || mount.SubPathExpr != ""
-			updated, fixed = updated || !subPath, fixed || subPath
+		mountsCA := slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
+			return volume.Name == mount.Name && holdsCA(volume)
+		})
+		isSubPath := mount.SubPath != "" || mount.SubPathExpr != ""
+		if mountsCA && (isSubPath || pod.Annotations[reloadsCA] != "true") {
+			return true
 		}
 	}
-	return updated, fixed ||
-		slices.ContainsFunc(container.EnvFrom, func(e corev1.EnvFromSource) bool {
-			return e.ConfigMapRef != nil && e.ConfigMapRef.Name == bundle.ConfigMapName
-		}) ||
-		slices.ContainsFunc(container.Env, func(e corev1.EnvVar) bool {
-			return e.ValueFrom != nil && e.ValueFrom.ConfigMapKeyRef != nil && e.ValueFrom.ConfigMapKeyRef.Name == bundle.ConfigMapName
-		})
+	return hasCAInEnvironment(container)
+}
+
+func hasCAInEnvironment(container corev1.Container) bool {
+	for _, source := range container.EnvFrom {
+		if source.ConfigMapRef != nil && source.ConfigMapRef.Name == bundle.ConfigMapName {
+			return true
+		}
+	}
+	for _, variable := range container.Env {
+		from := variable.ValueFrom
+		if from != nil && from.ConfigMapKeyRef != nil && from.ConfigMapKeyRef.Name == bundle.ConfigMapName {
+			return true
+		}
+	}
+	return false
 }
 
 func holdsCA(volume corev1.Volume) bool {
 	if volume.ConfigMap != nil {
 		return volume.ConfigMap.Name == bundle.ConfigMapName
 	}
-	return volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources, func(source corev1.VolumeProjection) bool {
+	if volume.Projected == nil {
+		return false
+	}
+	return slices.ContainsFunc(volume.Projected.Sources, func(source corev1.VolumeProjection) bool {
 		return source.ConfigMap != nil && source.ConfigMap.Name == bundle.ConfigMapName
 	})
 }
 
-// plainName is one that a shell takes as one word. An owner's name is not validated, so it may be any text.
+// plainName matches a name that is safe in a shell command. Kubernetes does not validate an owner's name,
+// so that may be any text.
 var plainName = regexp.MustCompile(`^[a-z0-9][-.a-z0-9]*$`)
 
-// workloadOf finds a Deployment by its ReplicaSet's name, which spares a permission.
+// workloadOf returns what controls a pod, or else the pod itself.
+// It derives a Deployment from the name of the ReplicaSet, so it needs no permission to read ReplicaSets.
 func workloadOf(pod *corev1.Pod) workload {
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil || !plainName.MatchString(owner.Name) {
 		return workload{namespace: pod.Namespace, kind: "pod", name: pod.Name}
 	}
-	w := workload{namespace: pod.Namespace, kind: strings.ToLower(owner.Kind), name: owner.Name}
-	if owner.APIVersion == appsv1.SchemeGroupVersion.String() {
-		if deployment, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed && owner.Kind == "ReplicaSet" {
-			w.kind, w.name, w.rollsOut = "deployment", deployment, true
-		}
-		w.rollsOut = w.rollsOut || owner.Kind == "StatefulSet" || owner.Kind == "DaemonSet"
+	isApps := owner.APIVersion == appsv1.SchemeGroupVersion.String()
+	deployment, hasHash := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if isApps && owner.Kind == "ReplicaSet" && hasHash {
+		return workload{namespace: pod.Namespace, kind: "deployment", name: deployment, rollsOut: true}
 	}
-	return w
+	return workload{
+		namespace: pod.Namespace,
+		kind:      strings.ToLower(owner.Kind),
+		name:      owner.Name,
+		rollsOut:  isApps && (owner.Kind == "StatefulSet" || owner.Kind == "DaemonSet"),
+	}
 }
 
 func (w workload) restartCommand(pods []string) string {
 	if w.rollsOut {
 		return fmt.Sprintf("kubectl --namespace %s rollout restart %s/%s", w.namespace, w.kind, w.name)
 	}
-	return fmt.Sprintf("kubectl --namespace %s delete pod %s", w.namespace, strings.Join(slices.Sorted(slices.Values(pods)), " "))
+	names := strings.Join(slices.Sorted(slices.Values(pods)), " ")
+	return fmt.Sprintf("kubectl --namespace %s delete pod %s", w.namespace, names)
 }

@@ -96,7 +96,9 @@ func (o *joinOptions) ensureAccount(ctx context.Context, m *membership.Membershi
 func ensureGrant(ctx context.Context, m *membership.Membership, grant rbac.Grant) error {
 	client := m.Target.RBAC
 	meta := membership.ObjectMeta(m.RoleName(grant))
-	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: m.Account.Namespace, Name: m.Account.Name}}
+	subjects := []rbacv1.Subject{
+		{Kind: rbacv1.ServiceAccountKind, Namespace: m.Account.Namespace, Name: m.Account.Name},
+	}
 	roleRef := func(kind string) rbacv1.RoleRef {
 		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name}
 	}

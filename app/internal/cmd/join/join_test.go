@@ -133,8 +133,10 @@ func TestFirstJoinMakesAnAccountAndItsSecret(t *testing.T) {
 	expect.Equal(t, "its lifetime", *request.Spec.ExpirationSeconds, 48*3600)
 	stored := f.storedKubeconfig()
 	expect.Equal(t, "kubeconfig",
-		[]string{stored.Host, string(stored.CAData), stored.BearerToken}, []string{f.Target.URL, f.Target.CA, "token-1"})
-	expect.Equal(t, "administrator stored", strings.Contains(string(secret.Data["kubeconfig"]), clitest.AdminToken), false)
+		[]string{stored.Host, string(stored.CAData), stored.BearerToken},
+		[]string{f.Target.URL, f.Target.CA, "token-1"})
+	expect.Equal(t, "administrator stored",
+		strings.Contains(string(secret.Data["kubeconfig"]), clitest.AdminToken), false)
 	expect.Equal(t, "token printed", strings.Contains(run.Output, "token-1"), false)
 }
 
@@ -296,7 +298,8 @@ func TestJoinNamesEveryMistakeBeforeItWrites(t *testing.T) {
 
 	admin, err := os.ReadFile(f.Target.Kubeconfig)
 	expect.NoError(t, err)
-	insecure := strings.Replace(string(admin), `"certificate-authority-data"`, `"insecure-skip-tls-verify": true, "x"`, 1)
+	insecure := strings.Replace(string(admin),
+		`"certificate-authority-data"`, `"insecure-skip-tls-verify": true, "x"`, 1)
 	f.expectRefusal([]string{"--target-kubeconfig=" + testcert.File(t, insecure)}, "cannot go into a kubeconfig")
 }
 

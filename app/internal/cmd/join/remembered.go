@@ -32,7 +32,8 @@ func recallFlags(ctx context.Context, m *membership.Membership, flags *pflag.Fla
 	}
 	var values map[string]string
 	if json.Unmarshal([]byte(account.Annotations[flagsAnnotation]), &values) != nil {
-		return fmt.Errorf("the account's annotation %s is damaged: remove it, and give every flag again", flagsAnnotation)
+		return fmt.Errorf("the account's annotation %s is damaged: remove it, and give every flag again",
+			flagsAnnotation)
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !isRemembered(name) || flags.Changed(name) {

@@ -67,7 +67,8 @@ func (o *leaveOptions) Run(ctx context.Context, env cli.Env) error {
 		return err
 	}
 	if secret != nil {
-		if err := m.Remove(ctx, m.Home.Core.Secrets(secret.Namespace).Delete, membership.SecretKind, secret); err != nil {
+		secrets := m.Home.Core.Secrets(secret.Namespace)
+		if err := m.Remove(ctx, secrets.Delete, membership.SecretKind, secret); err != nil {
 			return err
 		}
 	}

@@ -75,7 +75,8 @@ func TestLeaveRevokesWhatThisHomeIssuedAndNothingElse(t *testing.T) {
 	ofOtherTarget.Target = "fleet/other"
 	pair.Target.Put(ours.Secret(), ofOtherHome.Secret(), ofOtherTarget.Secret(), &rbacv1.Role{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: "apps", Name: "credkeeper-other:issuer", Labels: map[string]string{"credkeeper.dev/joined": "other"},
+			Namespace: "apps", Name: "credkeeper-other:issuer",
+			Labels: map[string]string{"credkeeper.dev/joined": "other"},
 		},
 	})
 	want := append(undo, "target: delete secrets "+ours.Name().String())
