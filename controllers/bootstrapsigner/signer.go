@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,14 +26,9 @@ import (
 // Name is the controller's full name.
 const Name = "bootstrap-signer-controller"
 
-// fieldManager is not the publisher's, whose time in managedFields tells when the CA last changed.
+// fieldManager differs from the root CA publisher's, because the publisher's time in managedFields tells when the CA
+// in cluster-info last changed.
 const fieldManager = cluster.FieldManager + "-bootstrap-signer"
-
-// rewriteBurst is how many times in a row the same signatures are written with no pause.
-const rewriteBurst = 3
-
-// rewritePolicy slows the conflict with another signer that disagrees, as a signer does whose clock is off.
-var rewritePolicy = loop.RepairPolicy{Burst: rewriteBurst, Pause: time.Minute, ForgetAfter: rewriteBurst * time.Minute}
 
 // Config configures the signer.
 type Config struct {
@@ -50,14 +44,16 @@ type signer struct {
 	clusterInfo *cluster.Informer[*corev1.ConfigMap]
 }
 
-// term is what the signer's one worker knows in a term of leadership.
-type term struct {
+// signerState is what the signer's single worker knows in one term of leadership.
+type signerState struct {
 	problems *events.Reporter
-	// signatures spares reading a Secret again, since the cache keeps no token's secret.
+	// signatures saves reading each Secret in every sync, since the cache keeps no token's secret.
 	signatures map[cache.ObjectName]signature
-	// rewrites limits how often lastWritten is written.
-	lastWritten map[string]string
-	rewrites    loop.RepairHistory
+	rewrites   rewrites
+}
+
+func newSignerState(problems *events.Reporter) *signerState {
+	return &signerState{problems: problems, signatures: map[cache.ObjectName]signature{}}
 }
 
 // New returns the signer. It does nothing while there is no cluster-info.
@@ -72,8 +68,8 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err := s.connect(config); err != nil {
 		return nil, err
 	}
-	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
-	worker, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
+	controller := loop.NewController(env, newSignerState)
+	worker, err := loop.New(controller, loop.Config[signerState, cache.ObjectName]{
 		Name:      Name,
 		Workers:   1,
 		Informers: []loop.Informer{s.tokens, s.clusterInfo},
@@ -91,7 +87,8 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 }
 
 func (s *signer) connect(config Config) (err error) {
-	if s.client, err = corev1client.NewForConfig(s.cluster.Config(Name)); err != nil {
+	s.client, err = corev1client.NewForConfig(s.cluster.Config(Name))
+	if err != nil {
 		return err
 	}
 	s.tokens, err = cluster.Watch(s.cluster, cluster.Scope{
@@ -110,56 +107,74 @@ func (s *signer) connect(config Config) (err error) {
 	return err
 }
 
-func (s *signer) sync(ctx context.Context, t *term, name cache.ObjectName) (loop.Result, error) {
+func (s *signer) sync(ctx context.Context, state *signerState, name cache.ObjectName) (loop.Result, error) {
 	current, found, err := s.clusterInfo.Get(ctx, name)
 	if err != nil {
 		return loop.Result{}, err
 	}
 	if !found || current.Data[clusterinfo.Key] == "" {
-		t.problems.Resolve(Name)
+		state.problems.Resolve(Name)
 		return loop.Result{}, nil
 	}
-	result, err := s.keepSigned(ctx, t, current)
+	result, err := s.keepSigned(ctx, state, current)
 	if loop.IsRefused(err) {
-		t.problems.Report(ctx, Name, events.Problem{
-			About: clusterinfo.Reference(current), Reason: "SigningBlocked", Message: "New bootstrap tokens cannot join until this is lifted", Cause: err,
+		state.problems.Report(ctx, Name, events.Problem{
+			About:   clusterinfo.Reference(current),
+			Reason:  "SigningBlocked",
+			Message: "Cannot sign cluster-info, because a request was refused, so nodes cannot join with new tokens",
+			Cause:   err,
 		})
 	}
 	return result, err
 }
 
-func (s *signer) keepSigned(ctx context.Context, t *term, current *corev1.ConfigMap) (loop.Result, error) {
-	signatures, firstExpiry, err := s.sign(ctx, t, current.Data[clusterinfo.Key])
+// keepSigned gathers the observation for decide, and carries out the decision.
+func (s *signer) keepSigned(ctx context.Context, state *signerState, current *corev1.ConfigMap) (loop.Result, error) {
+	serverTime, err := s.cluster.Now(ctx)
 	if err != nil {
 		return loop.Result{}, err
 	}
-	wanted := withSignatures(current.Data, signatures)
-	if !maps.Equal(wanted, t.lastWritten) {
-		t.lastWritten, t.rewrites = wanted, loop.RepairHistory{}
+	tokens, err := s.signTokens(ctx, state, current.Data[clusterinfo.Key], serverTime)
+	if err != nil {
+		return loop.Result{}, err
 	}
-	if maps.Equal(wanted, current.Data) {
-		t.problems.Resolve(Name)
-		return loop.Result{RequeueAfter: firstExpiry}, nil
-	}
-	if wait := rewritePolicy.Wait(t.rewrites, s.clock.Now()); wait > 0 {
-		t.problems.Report(ctx, Name, events.Problem{
-			About: clusterinfo.Reference(current), Reason: "SigningContested",
-			Message: "Something keeps changing the signatures, so their repair is slowed down. If that is another signer, check its clock and its namespace of tokens.",
-		})
-		return loop.Result{RequeueAfter: wait}, nil
-	}
+	o := observation{data: current.Data, tokens: tokens, serverTime: serverTime, localTime: s.clock.Now()}
+	d, rewrites := decide(o, state.rewrites)
+	state.rewrites = rewrites
 
-	updated := current.DeepCopy()
-	updated.Data = wanted
-	if updated, err = s.client.ConfigMaps(current.Namespace).Update(ctx, updated, metav1.UpdateOptions{FieldManager: fieldManager}); err != nil {
-		return loop.Result{}, fmt.Errorf("storing the signatures: %w", loop.Classify(err))
+	switch d.action {
+	case leaveAlone:
+		state.problems.Resolve(Name)
+	case backOff:
+		state.problems.Report(ctx, Name, events.Problem{
+			About:  clusterinfo.Reference(current),
+			Reason: "SigningContested",
+			Message: "Something keeps changing the signatures, so their repair is slowed down. " +
+				"If that is another signer, check its clock and its namespace of tokens.",
+		})
+	case update:
+		if err := s.store(ctx, current, d.data); err != nil {
+			return loop.Result{}, fmt.Errorf("storing the signatures: %w", err)
+		}
+		state.rewrites = state.rewrites.written(s.clock.Now())
+		state.problems.Resolve(Name)
+		klog.FromContext(ctx).Info("Signed cluster-info", "signatures", d.signatures)
+	}
+	return loop.Result{RequeueAfter: d.recheckAfter}, nil
+}
+
+// store replaces cluster-info's data, and checks that admission has not altered it.
+func (s *signer) store(ctx context.Context, current *corev1.ConfigMap, data map[string]string) error {
+	wanted := current.DeepCopy()
+	wanted.Data = data
+	options := metav1.UpdateOptions{FieldManager: fieldManager}
+	updated, err := s.client.ConfigMaps(current.Namespace).Update(ctx, wanted, options)
+	if err != nil {
+		return loop.Classify(err)
 	}
 	s.clusterInfo.RecordWrite(updated)
-	if !maps.Equal(updated.Data, wanted) {
-		return loop.Result{}, fmt.Errorf("storing the signatures: %w", loop.ErrMutated)
+	if !maps.Equal(updated.Data, data) {
+		return loop.ErrMutated
 	}
-	t.rewrites = rewritePolicy.Record(t.rewrites, s.clock.Now())
-	t.problems.Resolve(Name)
-	klog.FromContext(ctx).Info("Signed cluster-info", "signatures", len(signatures))
-	return loop.Result{RequeueAfter: firstExpiry}, nil
+	return nil
 }
