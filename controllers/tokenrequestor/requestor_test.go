@@ -189,6 +189,20 @@ func TestWriterThatRemovesTheTokenCausesNoFight(t *testing.T) {
 	})
 }
 
+func TestOrdinaryRenewalsLeaveTheWholeBurstForRepairs(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.annotate(ttlAnnotation, MinTTL.String())
+		// Stop just after a renewal, which is the only one that may count towards the burst.
+		for deadline := time.Now().Add(3 * time.Hour); len(f.issued()) < 15 && time.Now().Before(deadline); {
+			testenv.Pass(10 * time.Second)
+		}
+		for range 20 {
+			f.edit(func(s *corev1.Secret) { delete(s.Data, "token") })
+		}
+		expect.Equal(t, "tokens issued", len(f.issued()), 15+9)
+	})
+}
+
 func TestTokenThatAdmissionAltersIsNotFresh(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
