@@ -42,11 +42,11 @@ func (p *process) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert-file: %w", err)
 	}
-	guard, err := server.NewGuard(p.home.Cluster().Config("caller-review"), o.AlwaysAllowPaths)
+	authorizer, err := server.NewAuthorizer(p.home.Cluster().Config("caller-review"), o.AlwaysAllowPaths)
 	if err != nil {
 		return nil, err
 	}
-	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), guard.Protect(p.secureRoutes(flags)), tlsConfig)
+	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), authorizer.Protect(p.secureRoutes(flags)), tlsConfig)
 	if err != nil {
 		return nil, fmt.Errorf("--secure-port: %w", err)
 	}

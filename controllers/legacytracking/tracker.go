@@ -41,12 +41,12 @@ type tracker struct {
 	clock      clock.PassiveClock
 	configMaps corev1client.ConfigMapInterface
 	informer   *cluster.Informer[*corev1.ConfigMap]
-	// creates outlives a term, so that a change of leader does not lift the limit. Only the one worker uses it.
+	// creates outlives a term of leadership, so that a new term does not lift the limit. Only the worker uses it.
 	creates loop.RepairHistory
 }
 
-// term is what the tracker knows in one term of leadership.
-type term struct {
+// trackerState is what the tracker knows in one term of leadership.
+type trackerState struct {
 	problems *events.Reporter
 	// since is the tracking date in Unix seconds, or zero.
 	since atomic.Int64
@@ -81,8 +81,10 @@ func New(env controllers.Env, _ Config) (controllers.Controller, error) {
 		configMaps: client.ConfigMaps(metav1.NamespaceSystem),
 		informer:   informer,
 	}
-	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
-	worker, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
+	controller := loop.NewController(env, func(problems *events.Reporter) *trackerState {
+		return &trackerState{problems: problems}
+	})
+	worker, err := loop.New(controller, loop.Config[trackerState, cache.ObjectName]{
 		Name:      Name,
 		Workers:   1,
 		Informers: []loop.Informer{informer},
@@ -99,11 +101,11 @@ func New(env controllers.Env, _ Config) (controllers.Controller, error) {
 	return controller, controller.Gauge(prometheus.GaugeOpts{
 		Name: "credkeeper_legacy_token_tracking_since_timestamp_seconds",
 		Help: "The day on which tracking of legacy tokens began; 0 if there is none, and on a standby.",
-	}, func(term *term) float64 { return float64(term.since.Load()) })
+	}, func(state *trackerState) float64 { return float64(state.since.Load()) })
 }
 
-// dated returns the ConfigMap as it should be, or nil if it already is.
-// current is nil for one that is missing.
+// dated returns the ConfigMap to write, with today's date, or nil if current already has a valid date.
+// current is nil if the ConfigMap is missing.
 func dated(current *corev1.ConfigMap, now time.Time) *corev1.ConfigMap {
 	wanted := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName}}
 	if current != nil {
@@ -120,12 +122,12 @@ func dated(current *corev1.ConfigMap, now time.Time) *corev1.ConfigMap {
 	return wanted
 }
 
-func (t *tracker) sync(ctx context.Context, term *term, name cache.ObjectName) (loop.Result, error) {
+func (t *tracker) sync(ctx context.Context, state *trackerState, name cache.ObjectName) (loop.Result, error) {
 	current, found, err := t.informer.Get(ctx, name)
 	if err != nil {
 		return loop.Result{}, err
 	}
-	term.observe(current)
+	state.observe(current)
 	now, err := t.cluster.Now(ctx)
 	if err != nil {
 		return loop.Result{}, err
@@ -135,25 +137,33 @@ func (t *tracker) sync(ctx context.Context, term *term, name cache.ObjectName) (
 		return loop.Result{}, nil
 	}
 	if wait := createPolicy.Wait(t.creates, t.clock.Now()); wait > 0 && !found {
-		klog.FromContext(ctx).Info("The tracking ConfigMap is missing again, waiting to create it", "wait", wait.Round(time.Second))
+		klog.FromContext(ctx).Info("The tracking ConfigMap is missing again, waiting to create it",
+			"wait", wait.Round(time.Second))
 		return loop.Result{RequeueAfter: wait}, nil
 	}
 
 	written, err := t.write(ctx, wanted, found)
 	if loop.IsRefused(err) {
-		about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: name.Namespace, Name: name.Name, UID: wanted.UID}
-		term.problems.Report(ctx, Name, events.Problem{
-			About: about, Reason: "TrackingDateBlocked", Message: "There is no tracking date until this is lifted", Cause: err,
+		state.problems.Report(ctx, Name, events.Problem{
+			About: corev1.ObjectReference{
+				APIVersion: "v1", Kind: "ConfigMap", Namespace: name.Namespace, Name: name.Name, UID: wanted.UID,
+			},
+			Reason:  "TrackingDateBlocked",
+			Message: "Cannot store the tracking date, because the write was refused",
+			Cause:   err,
 		})
 	}
 	if err == nil {
-		term.observe(written)
+		state.observe(written)
 	}
 	return loop.Result{}, err
 }
 
-func (t *tracker) write(ctx context.Context, wanted *corev1.ConfigMap, exists bool) (written *corev1.ConfigMap, err error) {
-	action, message := "mending the tracking date", "Mended the tracking date"
+// write creates the ConfigMap, or updates it if it exists, and returns what the server has stored.
+func (t *tracker) write(ctx context.Context, wanted *corev1.ConfigMap, exists bool) (*corev1.ConfigMap, error) {
+	var written *corev1.ConfigMap
+	var err error
+	action, message := "repairing the tracking date", "Repaired the tracking date"
 	if exists {
 		written, err = t.configMaps.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
 	} else {
@@ -174,14 +184,14 @@ func (t *tracker) write(ctx context.Context, wanted *corev1.ConfigMap, exists bo
 	return written, nil
 }
 
-// observe takes the ConfigMap as it stands, or nil if it is missing.
-func (term *term) observe(configMap *corev1.ConfigMap) {
+// observe updates the gauge's date from the ConfigMap, which is nil if it is missing.
+func (state *trackerState) observe(configMap *corev1.ConfigMap) {
 	var seconds int64
 	if configMap != nil {
 		if since, valid := Since(configMap); valid {
 			seconds = since.Unix()
-			term.problems.Resolve(Name)
+			state.problems.Resolve(Name)
 		}
 	}
-	term.since.Store(seconds)
+	state.since.Store(seconds)
 }

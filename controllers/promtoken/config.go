@@ -31,7 +31,7 @@ type Config struct {
 	TokenFile string
 	// AllowHTTP lets the token go to an http:// URL.
 	AllowHTTP bool
-	// ProbeInterval is how often the token is proved with a query.
+	// ProbeInterval is how often the token is tested with a query.
 	ProbeInterval time.Duration
 }
 
@@ -74,7 +74,8 @@ func ParseURL(address string) (*url.URL, error) {
 // CheckHeader checks a value for Config.Header. Its errors quote no value.
 func CheckHeader(header http.Header) error {
 	for name, values := range header {
-		switch name = http.CanonicalHeaderKey(name); {
+		name = http.CanonicalHeaderKey(name)
+		switch {
 		case !httpguts.ValidHeaderFieldName(name) || slices.Contains(values, ""):
 			return errors.New("write each as 'Name: value', in quotes")
 		case name == "Authorization":

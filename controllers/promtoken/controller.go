@@ -30,15 +30,15 @@ type Controller struct {
 	address   *url.URL
 	transport *transport
 	client    api.Client
-	loops     *loop.Controller[term]
-	prober    *loop.Loop[term, string]
+	loops     *loop.Controller[probeState]
+	prober    *loop.Loop[probeState, string]
 	metrics   metrics
 }
 
-// term is what the controller knows in one run.
-type term struct {
+// probeState is what the probes have found and reported in one call of Run.
+type probeState struct {
 	problems *events.Reporter
-	// lastStatus belongs to the prober.
+	// lastStatus is used only by the prober's single worker.
 	lastStatus status
 }
 
@@ -54,17 +54,25 @@ func New(env controllers.Env, config Config) (*Controller, error) {
 	if config.TokenSecret.Name == "" && config.TokenFile == "" && kubeconfig.InPod() {
 		config.TokenFile = kubeconfig.PodTokenFile
 	}
-	c := &Controller{config: config, address: address, transport: &transport{origin: address, query: address.Query(), header: ptr.Deref(config.Header, nil).Clone()}}
-	// The transport adds the query, since clients replace that of an address.
+	c := &Controller{
+		config:    config,
+		address:   address,
+		transport: &transport{origin: address, query: address.Query(), header: ptr.Deref(config.Header, nil).Clone()},
+	}
+	// The transport adds the URL's query to each request, since API clients drop the query of their base address.
 	address.RawQuery, address.ForceQuery = "", false
 	if c.hasSource() && address.Scheme == "http" && !config.AllowHTTP {
-		return nil, fmt.Errorf("the token would go to %s unencrypted: use https, or allow it with --prometheus-allow-http", address)
+		return nil, fmt.Errorf(
+			"the token would go to %s unencrypted: use https, or allow it with --prometheus-allow-http", address)
 	}
-	if c.client, err = api.NewClient(api.Config{Address: address.String(), RoundTripper: c.transport}); err != nil {
+	c.client, err = api.NewClient(api.Config{Address: address.String(), RoundTripper: c.transport})
+	if err != nil {
 		return nil, err
 	}
-	c.loops = loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
-	c.prober, err = loop.New(c.loops, loop.Config[term, string]{
+	c.loops = loop.NewController(env, func(problems *events.Reporter) *probeState {
+		return &probeState{problems: problems}
+	})
+	c.prober, err = loop.New(c.loops, loop.Config[probeState, string]{
 		Name:    Name + "/probe",
 		Workers: 1,
 		Keys:    func() []string { return []string{address.String()} },
@@ -95,6 +103,7 @@ func (c *Controller) hasSource() bool {
 	return c.config.TokenSecret.Name != "" || c.config.TokenFile != ""
 }
 
+// followRoots loads the CAs that verify Prometheus' certificate, and loads them again when their files change.
 func (c *Controller) followRoots(env controllers.Env) error {
 	if _, err := c.transport.loadRoots(c.config.CAFile); err != nil {
 		return err
@@ -106,19 +115,20 @@ func (c *Controller) followRoots(env controllers.Env) error {
 	if len(paths) == 0 {
 		return nil
 	}
-	var noted bundle.Digest
+	var lastLogged bundle.Digest
 	return files.Follower{
 		Name:  "prometheus-ca",
 		Paths: func() []string { return paths },
 		Reload: func(ctx context.Context) error {
-			own, err := c.transport.loadRoots(c.config.CAFile)
-			if own != nil && own.Digest != noted {
-				noted = own.Digest
-				own.LogSkipped(klog.FromContext(ctx).WithValues("file", c.config.CAFile))
+			configured, err := c.transport.loadRoots(c.config.CAFile)
+			if configured != nil && configured.Digest != lastLogged {
+				lastLogged = configured.Digest
+				configured.LogSkipped(klog.FromContext(ctx).WithValues("file", c.config.CAFile))
 			}
 			return err
 		},
-		Report: events.Track(env.Cluster, env.Cluster.Go, "PrometheusCARefused", "Keeping the roots for Prometheus as they are"),
+		Report: events.Track(env.Cluster, env.Cluster.Go, "PrometheusCARefused",
+			"Keeping the roots for Prometheus as they are"),
 	}.Start(env.Metrics, env.Cluster.Go)
 }
 
@@ -133,7 +143,8 @@ func (c *Controller) Transport() http.RoundTripper { return c.transport }
 // Run implements controllers.Controller.
 func (c *Controller) Run(ctx context.Context) {
 	if !c.hasSource() {
-		klog.FromContext(ctx).WithName(Name).Info("Querying Prometheus without a token: none is configured, and this is not a pod")
+		klog.FromContext(ctx).WithName(Name).Info(
+			"Querying Prometheus without a token: none is configured, and this is not a pod")
 	}
 	defer c.transport.closeIdleConnections()
 	c.loops.Run(ctx)

@@ -59,14 +59,21 @@ func (c *Controller) register(registerer prometheus.Registerer) error {
 	expiry := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "credkeeper_prometheus_token_expiry_timestamp_seconds",
 		Help: "When the Prometheus token expires; 0 if there is none, or it is no JWT with an expiry.",
-	}, func() float64 { return float64(max(jwt.Expiry(c.transport.credential.Load().token).Unix(), 0)) })
-	return errors.Join(registerer.Register(c.metrics.status), registerer.Register(c.metrics.probes), registerer.Register(expiry))
+	}, func() float64 {
+		expiry := jwt.Expiry(c.transport.credential.Load().token)
+		return float64(max(expiry.Unix(), 0))
+	})
+	return errors.Join(
+		registerer.Register(c.metrics.status),
+		registerer.Register(c.metrics.probes),
+		registerer.Register(expiry),
+	)
 }
 
-// probe is the prober's sync. A rejected token is its result, and no error.
-func (c *Controller) probe(ctx context.Context, term *term, _ string) (loop.Result, error) {
+// probe tests the token with a query, and reports the result. A rejected token is a result, and not an error.
+func (c *Controller) probe(ctx context.Context, state *probeState, _ string) (loop.Result, error) {
 	found, cause := c.query(ctx)
-	// Neither says anything about the token, and the first read of the Secret asks for another probe.
+	// A shutdown or an unread Secret says nothing about the token. The first read of the Secret triggers a probe.
 	if errors.Is(ctx.Err(), context.Canceled) || errors.Is(cause, errUnread) {
 		return loop.Result{}, nil
 	}
@@ -78,22 +85,24 @@ func (c *Controller) probe(ctx context.Context, term *term, _ string) (loop.Resu
 	}
 	c.metrics.status.WithLabelValues(string(found)).Set(1)
 
-	c.report(ctx, term, found, cause)
+	c.report(ctx, state, found, cause)
 	if found == accepted {
 		return loop.Result{RequeueAfter: c.config.ProbeInterval}, nil
 	}
-	// Probe again sooner, so that a fix shows.
+	// Probe again sooner, so that a fix is noticed quickly.
 	return loop.Result{RequeueAfter: min(c.config.ProbeInterval, probeTimeout)}, nil
 }
 
-func (c *Controller) report(ctx context.Context, term *term, found status, cause error) {
-	changed := found != term.lastStatus
-	term.lastStatus = found
+func (c *Controller) report(ctx context.Context, state *probeState, found status, cause error) {
+	changed := found != state.lastStatus
+	state.lastStatus = found
 	if reason, isProblem := eventReasons[found]; isProblem {
-		term.problems.Report(ctx, Name, events.Problem{About: c.transport.credential.Load().secret, Reason: reason, Message: cause.Error()})
+		state.problems.Report(ctx, Name, events.Problem{
+			About: c.transport.credential.Load().secret, Reason: reason, Message: cause.Error(),
+		})
 		return
 	}
-	term.problems.Resolve(Name)
+	state.problems.Resolve(Name)
 	switch {
 	case changed && found == accepted:
 		klog.FromContext(ctx).Info("Prometheus answers our queries")
@@ -102,19 +111,22 @@ func (c *Controller) report(ctx context.Context, term *term, found status, cause
 	}
 }
 
-// query asks for a constant. No part of the reply reaches the error, since a
-// server may echo the token.
+// query asks Prometheus for a constant, to learn whether it accepts the token. No part of the reply reaches the error,
+// since a server may echo the token.
 func (c *Controller) query(ctx context.Context) (status, error) {
 	const maxRedirects = 10
 	var redirects int
-	found, err := c.queryWith(ctx, &http.Client{Transport: c.transport, CheckRedirect: func(*http.Request, []*http.Request) error {
-		if redirects++; redirects > maxRedirects {
+	countRedirect := func(*http.Request, []*http.Request) error {
+		redirects++
+		if redirects > maxRedirects {
 			return http.ErrUseLastResponse
 		}
 		return nil
-	}})
+	}
+	found, err := c.queryWith(ctx, &http.Client{Transport: c.transport, CheckRedirect: countRedirect})
 	if found == unreachable && redirects > 0 {
-		return rejected, errors.New("the Prometheus server redirects the query, as it would to a login page: renew the token, or configure the final URL")
+		return rejected, errors.New("the Prometheus server redirects the query, as it would to a login page: " +
+			"renew the token, or configure the final URL")
 	}
 	return found, err
 }
@@ -144,8 +156,10 @@ func (c *Controller) queryWith(ctx context.Context, client *http.Client) (status
 	var reply struct {
 		Status string `json:"status"`
 	}
-	if json.NewDecoder(io.LimitReader(response.Body, maxProbeReply)).Decode(&reply) != nil || reply.Status != "success" {
-		return unreachable, fmt.Errorf("the server answered %d without a query result: check the URL and its path prefix", response.StatusCode)
+	err = json.NewDecoder(io.LimitReader(response.Body, maxProbeReply)).Decode(&reply)
+	if err != nil || reply.Status != "success" {
+		return unreachable, fmt.Errorf(
+			"the server answered %d without a query result: check the URL and its path prefix", response.StatusCode)
 	}
 	return accepted, nil
 }

@@ -22,11 +22,12 @@ import (
 
 var errUnread = errors.New("its Secret has not been read yet")
 
-// credentialIn is the informer's summary of the Secret.
+// credentialIn returns the token in a Secret, or why it has none. That is all that the cache keeps of the Secret.
 func credentialIn(secret *corev1.Secret) credential {
 	token, err := files.CleanToken(secret.Data[secretKey])
 	if _, hasKey := secret.Data[secretKey]; !hasKey {
-		err = fmt.Errorf("there is no such key, only %.300s: add it", fmt.Sprint(slices.Sorted(maps.Keys(secret.Data))))
+		keys := fmt.Sprint(slices.Sorted(maps.Keys(secret.Data)))
+		err = fmt.Errorf("there is no such key, only %.300s: add it", keys)
 	}
 	found := credential{token: token}
 	if err != nil {
@@ -49,13 +50,13 @@ func (c *Controller) followSecret(env controllers.Env, secret types.NamespacedNa
 		return err
 	}
 	c.transport.setCredential(missing(errUnread))
-	reader, err := loop.New(c.loops, loop.Config[term, cache.ObjectName]{
+	reader, err := loop.New(c.loops, loop.Config[probeState, cache.ObjectName]{
 		Name:      Name,
 		Workers:   1,
 		Informers: []loop.Informer{informer},
 		Keys:      func() []cache.ObjectName { return []cache.ObjectName{name} },
 		LogKey:    "secret",
-		Sync: func(ctx context.Context, _ *term, name cache.ObjectName) (loop.Result, error) {
+		Sync: func(ctx context.Context, _ *probeState, name cache.ObjectName) (loop.Result, error) {
 			next, found, err := informer.Get(ctx, name)
 			if err != nil {
 				return loop.Result{}, err
@@ -100,7 +101,7 @@ func (c *Controller) followFile(env controllers.Env, path string) error {
 	}.Start(env.Metrics, env.Cluster.Go)
 }
 
-// use puts a credential to work, and has it proved if it is new.
+// use makes requests carry a credential, and triggers a probe if the credential is new.
 func (c *Controller) use(ctx context.Context, next credential) {
 	if !c.transport.setCredential(next) {
 		return

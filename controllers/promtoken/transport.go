@@ -26,7 +26,7 @@ import (
 // ErrNoToken is wrapped by the error of each request made while the token is missing.
 var ErrNoToken = errors.New("there is no Prometheus token")
 
-// credential is the token, or why there is none. The zero value sends requests without one.
+// credential is the token, or why there is none. With the zero value requests carry no token.
 type credential struct {
 	token   string
 	missing error
@@ -52,7 +52,8 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	err := current.missing
 	// A redirect comes through here again, and must not take the token to another host.
 	if request.URL.Scheme != t.origin.Scheme || !strings.EqualFold(hostPort(request.URL), hostPort(t.origin)) {
-		err = fmt.Errorf("not following Prometheus to %s://%s: configure the final URL", request.URL.Scheme, request.URL.Host)
+		err = fmt.Errorf("not following Prometheus to %s://%s: configure the final URL",
+			request.URL.Scheme, request.URL.Host)
 	}
 	if err != nil {
 		if request.Body != nil {
@@ -61,11 +62,16 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	response, err := t.base.Load().RoundTrip(t.complete(request, current.token))
-	// net/http quotes a reply that it cannot parse, and that may echo the request.
-	if err != nil && (strings.Contains(err.Error(), "malformed") || (current.token != "" && strings.Contains(err.Error(), current.token))) {
+	if err != nil && mayQuoteToken(err, current.token) {
 		err = errors.New("the server's reply is not HTTP")
 	}
 	return response, err
+}
+
+// mayQuoteToken reports whether an error is unsafe to show. net/http quotes a reply that it cannot parse, and such a
+// reply may echo the request.
+func mayQuoteToken(err error, token string) bool {
+	return strings.Contains(err.Error(), "malformed") || (token != "" && strings.Contains(err.Error(), token))
 }
 
 // complete adds the token, and the configured header and query in place of any of the request's own.
@@ -93,7 +99,7 @@ func hostPort(u *url.URL) string {
 	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort))
 }
 
-// setCredential reports whether next differs from what was in use.
+// setCredential makes requests use next, and reports whether next differs from the credential before it.
 func (t *transport) setCredential(next credential) bool {
 	previous := t.credential.Swap(&next)
 	if previous != nil && previous.token == next.token && fmt.Sprint(previous.missing) == fmt.Sprint(next.missing) {
@@ -117,8 +123,9 @@ func podRootFiles() []string {
 	return []string{kubeconfig.PodCAFile, filepath.Join(filepath.Dir(kubeconfig.PodCAFile), "service-ca.crt")}
 }
 
-// loadRoots trusts the system's roots, the pod's and those in caFile from now on. It returns the last, or nil.
-func (t *transport) loadRoots(caFile string) (own *bundle.Bundle, err error) {
+// loadRoots makes the transport trust the system's roots, the pod's roots and the roots in caFile.
+// It returns the bundle in caFile, or nil if caFile is empty.
+func (t *transport) loadRoots(caFile string) (configured *bundle.Bundle, err error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
@@ -131,13 +138,14 @@ func (t *transport) loadRoots(caFile string) (own *bundle.Bundle, err error) {
 		roots.AppendCertsFromPEM(content)
 	}
 	if caFile != "" {
-		if own, err = bundle.Load(caFile); err != nil {
+		configured, err = bundle.Load(caFile)
+		if err != nil {
 			return nil, err
 		}
-		roots.AppendCertsFromPEM([]byte(own.PEM))
+		roots.AppendCertsFromPEM([]byte(configured.PEM))
 	}
 	if base := t.base.Load(); base != nil && base.TLSClientConfig.RootCAs.Equal(roots) {
-		return own, nil
+		return configured, nil
 	}
 	t.closeIdleConnections()
 	t.base.Store(&http.Transport{
@@ -155,5 +163,5 @@ func (t *transport) loadRoots(caFile string) (own *bundle.Bundle, err error) {
 			MaxReceiveBufferPerStream: 256 << 10,
 		},
 	})
-	return own, nil
+	return configured, nil
 }

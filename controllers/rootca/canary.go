@@ -13,12 +13,14 @@ import (
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
+// errUnfitCanary tells the rollout to try the next candidate for the canary namespace.
 var errUnfitCanary = errors.New("the namespace cannot take a change")
 
-// canaryPatience is how long writes to the canary may fail, as they do behind a dead webhook, before another namespace is tried.
+// canaryPatience is how long writes to the canary may fail before another namespace is tried. Writes keep failing
+// behind a dead webhook, for example.
 const canaryPatience = 10 * time.Second
 
-// failingCanary is a namespace in which a bundle has not been stored, for no reason that the server calls final.
+// failingCanary tracks since when writes of a bundle to the canary have failed with errors that may be temporary.
 type failingCanary struct {
 	namespace string
 	bundle    *bundle.Bundle
@@ -33,8 +35,8 @@ type canaryConfigMap struct {
 	content string
 }
 
-// canaryCandidates yields the protected namespaces and then the others by name,
-// without those that are known to refuse a change. It ends with the one that was refused longest ago.
+// canaryCandidates yields the namespaces to try as the canary, best first: the protected namespaces, then the others
+// by name. It skips namespaces that are known to refuse a change, but ends with the namespace refused longest ago.
 func (r *rollout) canaryCandidates(yield func(string) bool) {
 	protected := r.view.protectedNamespaces()
 	for _, namespace := range protected {
@@ -42,10 +44,11 @@ func (r *rollout) canaryCandidates(yield func(string) bool) {
 			return
 		}
 	}
-	// Their writes may have failed in an outage, which must not leave the canary to a tenant.
+	// Retry protected namespaces whose writes only failed. An outage must not leave the canary to a tenant.
 	for _, namespace := range protected {
 		refused := r.records.get(namespace).refusal
-		if refused != nil && refused.by == 0 && r.clock.Since(refused.at) >= recheckBlocked && !yield(namespace) {
+		onlyFailed := refused != nil && refused.by == 0
+		if onlyFailed && r.clock.Since(refused.at) >= recheckBlocked && !yield(namespace) {
 			return
 		}
 	}
@@ -59,7 +62,11 @@ func (r *rollout) canaryCandidates(yield func(string) bool) {
 	}
 }
 
-func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bundle.Bundle, lastResort bool) (canaryConfigMap, error) {
+// readCanary reads a candidate's ConfigMap from the server, or returns errUnfitCanary. With lastResort it also
+// accepts an immutable ConfigMap. namespace is empty if there is no candidate.
+func (r *rollout) readCanary(
+	ctx context.Context, namespace string, wanted *bundle.Bundle, lastResort bool,
+) (canaryConfigMap, error) {
 	canary := canaryConfigMap{status: canaryStatus{namespace: namespace}}
 	if namespace == "" {
 		return canary, nil
@@ -71,11 +78,12 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 	if !active {
 		return canary, errUnfitCanary
 	}
-	if canary.summary, canary.content, err = r.view.readLive(ctx, namespace); err != nil {
+	canary.summary, canary.content, err = r.view.readLive(ctx, namespace)
+	if err != nil {
 		return canary, err
 	}
 	if canary.summary == nil {
-		// Nothing stays where the ConfigMap keeps being deleted.
+		// A bundle cannot prove that it stays in a ConfigMap that keeps being deleted.
 		if r.records.get(namespace).repairs().keepsBeingDeleted(wanted, r.clock.Now()) {
 			return canary, errUnfitCanary
 		}
@@ -88,7 +96,9 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 	}
 
 	status := &canary.status
-	status.exists, status.hasBundle, status.lastWriter = true, canary.summary.hasBundle(wanted), canary.summary.traits().writer
+	status.exists = true
+	status.hasBundle = canary.summary.hasBundle(wanted)
+	status.lastWriter = canary.summary.traits().writer
 	if r.wanted.predates(wanted, namespace, canary.summary) {
 		status.newer = canary.summary.traits().parsed
 	}
@@ -97,19 +107,25 @@ func (r *rollout) readCanary(ctx context.Context, namespace string, wanted *bund
 		if err != nil {
 			return canary, err
 		}
-		// The time of the write is cut to the second.
+		// managedFields rounds the time of the write down to the second, so assume the end of that second.
 		status.age = max(0, now.Sub(time.Unix(canary.summary.writtenAt+1, 0)))
 	}
 	return canary, nil
 }
 
-func (r *rollout) writeCanary(ctx context.Context, canary canaryConfigMap, wanted *bundle.Bundle) (writeOutcome, error) {
+// writeCanary stores the wanted bundle in the canary namespace. It returns errUnfitCanary if admission refuses the
+// write, or if writes have failed for canaryPatience.
+func (r *rollout) writeCanary(
+	ctx context.Context, canary canaryConfigMap, wanted *bundle.Bundle,
+) (writeOutcome, error) {
 	namespace, started := canary.status.namespace, r.clock.Now()
-	err := r.writer.publish(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("namespace", namespace)), namespace, canary.summary, wanted)
+	logger := klog.FromContext(ctx).WithValues("namespace", namespace)
+	err := r.writer.publish(klog.NewContext(ctx, logger), namespace, canary.summary, wanted)
 	r.records.noteWrite(ctx, namespace, canary.summary, err, r.clock.Now())
-	defer r.workers.Add(namespace) // A sync updates its record for the gauge.
+	defer r.workers.Add(namespace) // A worker's sync updates the namespace's record for the gauge.
 	switch {
-	// A mutated write becomes a conflict, since moving on would spread other content than the guard has seen.
+	// A write that admission has mutated counts as made, and then shows as a conflict. Moving on to another
+	// namespace would spread content that the guard has not seen.
 	case err == nil || loop.RefusedBy(err) == loop.Mutation:
 		r.failing = failingCanary{}
 		if canary.summary == nil {

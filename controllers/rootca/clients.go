@@ -8,24 +8,25 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 )
 
-// clients share one rate limit, in which highPriority goes first.
+// clients are the publisher's two API clients. They share one rate limit, in which highPriority goes first.
 type clients struct {
 	highPriority, lowPriority corev1client.ConfigMapsGetter
 }
 
-func newClients(config *rest.Config) (c clients, err error) {
-	if c.highPriority, err = corev1client.NewForConfig(config); err != nil {
-		return c, err
+func newClients(config *rest.Config) (clients, error) {
+	highPriority, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return clients{}, err
 	}
 	if config.RateLimiter != nil {
 		config.RateLimiter = serialLimiter{RateLimiter: config.RateLimiter, turn: make(chan struct{}, 1)}
 	}
-	c.lowPriority, err = corev1client.NewForConfig(config)
-	return c, err
+	lowPriority, err := corev1client.NewForConfig(config)
+	return clients{highPriority: highPriority, lowPriority: lowPriority}, err
 }
 
-// serialLimiter lets its callers into a rate limiter one at a time. Whoever goes
-// to that limiter directly then waits behind one of them, not behind every worker.
+// serialLimiter lets low-priority requests into the shared rate limiter one at a time. A high-priority request goes to
+// the shared limiter directly, so it waits behind at most one low-priority request and not behind every worker.
 type serialLimiter struct {
 	flowcontrol.RateLimiter
 	turn chan struct{}

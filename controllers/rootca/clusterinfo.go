@@ -22,7 +22,9 @@ type clusterInfo struct {
 	informer *cluster.Informer[*corev1.ConfigMap]
 }
 
-func newClusterInfo(c *cluster.Cluster, clock clock.PassiveClock, client corev1client.ConfigMapsGetter) (*clusterInfo, error) {
+func newClusterInfo(
+	c *cluster.Cluster, clock clock.PassiveClock, client corev1client.ConfigMapsGetter,
+) (*clusterInfo, error) {
 	informer, err := cluster.Watch(c, cluster.Scope{
 		Resource:      corev1.SchemeGroupVersion.WithResource("configmaps"),
 		Namespace:     clusterinfo.Namespace,
@@ -31,9 +33,9 @@ func newClusterInfo(c *cluster.Cluster, clock clock.PassiveClock, client corev1c
 	return &clusterInfo{clock: clock, client: client.ConfigMaps(clusterinfo.Namespace), informer: informer}, err
 }
 
-func (ci *clusterInfo) sync(ctx context.Context, t *term, _ string) (loop.Result, error) {
+func (ci *clusterInfo) sync(ctx context.Context, state *publisherState, _ string) (loop.Result, error) {
 	const key = "cluster-info/blocked"
-	plan := t.rollout.current().plan
+	plan := state.rollout.current().plan
 	if plan.policy != overwriteAll {
 		return loop.Result{}, nil
 	}
@@ -42,11 +44,13 @@ func (ci *clusterInfo) sync(ctx context.Context, t *term, _ string) (loop.Result
 		return loop.Result{}, err
 	}
 	if !found {
-		t.problems.Resolve(key)
+		state.problems.Resolve(key)
 		return loop.Result{}, nil
 	}
 	report := func(message string, cause error) {
-		t.problems.Report(ctx, key, events.Problem{About: clusterinfo.Reference(current), Reason: "ClusterInfoBlocked", Message: message, Cause: cause})
+		state.problems.Report(ctx, key, events.Problem{
+			About: clusterinfo.Reference(current), Reason: "ClusterInfoBlocked", Message: message, Cause: cause,
+		})
 	}
 	wanted, err := clusterinfo.WithCA(current.Data[clusterinfo.Key], plan.bundle.PEM)
 	if err != nil {
@@ -54,22 +58,26 @@ func (ci *clusterInfo) sync(ctx context.Context, t *term, _ string) (loop.Result
 		return loop.Result{}, nil
 	}
 
-	wait := t.clusterInfoBackoff.wait(plan.bundle, ci.clock.Now())
-	switch differs := wanted != current.Data[clusterinfo.Key]; {
+	wait := state.clusterInfoBackoff.wait(plan.bundle, ci.clock.Now())
+	differs := wanted != current.Data[clusterinfo.Key]
+	switch {
 	case differs && wait > 0:
-		report("Another writer keeps changing the CA in cluster-info, so its repairs are slowed down. Find it in the object's managedFields, and stop it.", nil)
+		report("Another writer keeps changing the CA in cluster-info, so its repairs are slowed down. "+
+			"Find it in the object's managedFields, and stop it.", nil)
 	case differs:
-		if err := ci.write(ctx, current, wanted); loop.IsRefused(err) {
-			report("Cannot put the root CA in cluster-info until this is lifted", err)
+		err := ci.write(ctx, current, wanted)
+		if loop.IsRefused(err) {
+			report("Cannot put the root CA in cluster-info, because the write was refused", err)
 			return loop.Result{RequeueAfter: recheckBlocked}, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return loop.Result{}, err
 		}
-		t.clusterInfoBackoff = t.clusterInfoBackoff.overwritten(plan.bundle, ci.clock.Now())
-		wait = t.clusterInfoBackoff.wait(plan.bundle, ci.clock.Now())
+		state.clusterInfoBackoff = state.clusterInfoBackoff.overwritten(plan.bundle, ci.clock.Now())
+		wait = state.clusterInfoBackoff.wait(plan.bundle, ci.clock.Now())
 	}
 	if wait == 0 {
-		t.problems.Resolve(key)
+		state.problems.Resolve(key)
 	}
 	return loop.Result{RequeueAfter: wait}, nil
 }

@@ -17,12 +17,14 @@ import (
 
 const (
 	descriptionKey = "kubernetes.io/description"
-	description    = "The certificate authorities that pods in this namespace can trust when they connect to the Kubernetes API server from inside the cluster."
+	description    = "The certificate authorities that pods in this namespace can trust " +
+		"when they connect to the Kubernetes API server from inside the cluster."
 	// maxKeptDescription bounds what a tenant can make the cache hold.
 	maxKeptDescription = 1024
 )
 
-// configMapSummary is all that the cache keeps of one namespace's ConfigMap. There may be very many.
+// configMapSummary is all that the cache keeps of one namespace's ConfigMap. It is small, because a cluster may have
+// very many namespaces.
 type configMapSummary struct {
 	uid     uuid.UUID
 	version string
@@ -31,15 +33,15 @@ type configMapSummary struct {
 	shared    unique.Handle[traits]
 }
 
-// traits are what most namespaces' ConfigMaps have in common.
+// traits are the properties that most namespaces' ConfigMaps have in common. Equal traits are stored only once.
 type traits struct {
 	digest bundle.Digest
-	// description is the annotation's text, if that is all the metadata that an
-	// update would have to keep. Otherwise it is empty, and the update begins with a read.
+	// description is the text of the description annotation, if the ConfigMap has no other metadata that an update
+	// must keep. Otherwise it is empty, and an update must read the ConfigMap first.
 	description string
 	// writer is the field manager that last set the bundle.
 	writer string
-	// parsed is what clients would trust. It is kept only for the protected namespaces.
+	// parsed holds the certificates that clients would trust. It is kept only for the protected namespaces.
 	parsed *bundle.Bundle
 
 	hasCertificate bool
@@ -52,7 +54,7 @@ func (c *configMapSummary) traits() traits { return c.shared.Value() }
 
 func (c *configMapSummary) objectUID() types.UID { return types.UID(c.uid.String()) }
 
-// summarizer spares parsing the same bundle once for every namespace.
+// summarizer turns ConfigMaps into summaries. It remembers the last bundle, to avoid parsing it for every namespace.
 type summarizer struct {
 	protected []string
 	lastValid atomic.Pointer[bundle.Digest]
@@ -80,7 +82,8 @@ func (s *summarizer) hasCertificate(content string, digest bundle.Digest) bool {
 }
 
 func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
-	content, text := configMap.Data[bundle.ConfigMapKey], configMap.Annotations[descriptionKey]
+	content := configMap.Data[bundle.ConfigMapKey]
+	text := configMap.Annotations[descriptionKey]
 	writer := bundle.LastWrite(configMap, bundle.ConfigMapKey)
 	t := traits{
 		digest:    bundle.DigestOf(content),
@@ -89,19 +92,24 @@ func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
 		tidy:      len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
 	}
 	t.hasCertificate = s.hasCertificate(content, t.digest)
-	foreign := len(configMap.Labels) + len(configMap.Annotations) - 1 + len(configMap.Finalizers) + len(configMap.OwnerReferences)
-	if len(text) <= maxKeptDescription && foreign == 0 && configMap.Immutable == nil {
+	if len(text) <= maxKeptDescription && !hasOtherMetadata(configMap) {
 		t.description = text
 	}
 	if slices.Contains(s.protected, configMap.Namespace) {
 		t.parsed = s.read(content, t.digest)
 	}
 	c := &configMapSummary{version: configMap.ResourceVersion, shared: unique.Make(t)}
-	c.uid, _ = uuid.Parse(string(configMap.UID)) // The API server assigns nothing else.
+	c.uid, _ = uuid.Parse(string(configMap.UID)) // The API server assigns only UUIDs.
 	if writer.Time != nil {
 		c.writtenAt = writer.Time.Unix()
 	}
 	return c
+}
+
+// hasOtherMetadata reports whether a ConfigMap with a description has further metadata that an update must keep.
+func hasOtherMetadata(configMap *corev1.ConfigMap) bool {
+	return len(configMap.Annotations) > 1 || len(configMap.Labels) > 0 || len(configMap.Finalizers) > 0 ||
+		len(configMap.OwnerReferences) > 0 || configMap.Immutable != nil
 }
 
 // hasBundle reports whether the ConfigMap exists, with exactly b's bytes.
@@ -109,7 +117,8 @@ func (c *configMapSummary) hasBundle(b *bundle.Bundle) bool {
 	return c != nil && b != nil && c.traits().digest == b.Digest
 }
 
-// rebuild returns the ConfigMap without its data, or nil if the summary does not tell enough.
+// rebuild returns the ConfigMap without its data, so that an update needs no read. It returns nil if the ConfigMap has
+// metadata that the summary does not keep.
 func (c *configMapSummary) rebuild() *corev1.ConfigMap {
 	if c.traits().description == "" {
 		return nil

@@ -28,11 +28,18 @@ type configMapSource struct {
 
 // NewConfigMapSource returns a Source that c keeps current for as long as it
 // runs. c must have its cache on, and need not be the cluster that is published to.
-func NewConfigMapSource(c *cluster.Cluster, name types.NamespacedName, key string, metrics prometheus.Registerer) (Source, error) {
+func NewConfigMapSource(
+	c *cluster.Cluster, name types.NamespacedName, key string, metrics prometheus.Registerer,
+) (Source, error) {
 	if name.Name == bundle.ConfigMapName {
-		return nil, errors.New("the publisher writes " + bundle.ConfigMapName + ", so that cannot be its source: copy the bundle to a ConfigMap of another name")
+		return nil, errors.New("the publisher writes " + bundle.ConfigMapName + ", so that cannot be its source: " +
+			"copy the bundle to a ConfigMap of another name")
 	}
-	s := &configMapSource{name: cache.NamespacedNameAsObjectName(name), key: key, failing: files.NewFailingGauge("root-ca")}
+	s := &configMapSource{
+		name:    cache.NamespacedNameAsObjectName(name),
+		key:     key,
+		failing: files.NewFailingGauge("root-ca"),
+	}
 	var err error
 	s.informer, err = cluster.Watch(c, cluster.Scope{
 		Resource:      corev1.SchemeGroupVersion.WithResource("configmaps"),
@@ -50,6 +57,7 @@ func NewConfigMapSource(c *cluster.Cluster, name types.NamespacedName, key strin
 		}
 	})
 	c.Go(func(ctx context.Context) {
+		// Load the bundle once the cache has synced, and then after each change.
 		for next := s.informer.Synced(); ; next = changed {
 			select {
 			case <-next:
@@ -62,7 +70,7 @@ func NewConfigMapSource(c *cluster.Cluster, name types.NamespacedName, key strin
 	return s, metrics.Register(s.failing)
 }
 
-// contentOf returns nil if the key is absent.
+// contentOf returns the key's value without a byte order mark, or nil if the key is absent.
 func (s *configMapSource) contentOf(configMap *corev1.ConfigMap) *string {
 	text, inData := configMap.Data[s.key]
 	binary, inBinaryData := configMap.BinaryData[s.key]
@@ -83,7 +91,8 @@ func (s *configMapSource) refresh(ctx context.Context) {
 }
 
 func (s *configMapSource) load(ctx context.Context) (*bundle.Bundle, error) {
-	switch content, found, err := s.informer.Get(ctx, s.name); {
+	content, found, err := s.informer.Get(ctx, s.name)
+	switch {
 	case err != nil:
 		return nil, err
 	case !found:

@@ -11,8 +11,9 @@ import (
 	"github.com/credkeeper/credkeeper/internal/events"
 )
 
-// gapFiller plans for a publisher without a Source, in one term. It takes
-// kube-system's bundle, which follows whoever rotates the CA, or else the connection's own.
+// gapFiller is the planner of a publisher without a Source, for one term of leadership. It plans to write only where
+// the ConfigMap is missing or holds no certificate. It takes the bundle from kube-system, which follows whoever
+// rotates the CA, and falls back to the CA of the publisher's own connection.
 type gapFiller struct {
 	cluster  *cluster.Cluster
 	view     *view
@@ -28,9 +29,14 @@ func (g *gapFiller) plan(ctx context.Context) (plan, error) {
 		return plan{}, err
 	}
 	if b == nil {
-		if b, err = g.connectionBundle(); err != nil {
-			g.problems.Report(ctx, key, events.Problem{Reason: "RootCAUnknown", Cause: err,
-				Message: "There is no root CA to publish, so pass --root-ca-file. kube-system has no usable copy, and the CA of the target's kubeconfig will not do"})
+		b, err = g.connectionBundle()
+		if err != nil {
+			g.problems.Report(ctx, key, events.Problem{
+				Reason: "RootCAUnknown",
+				Message: "There is no root CA to publish, so pass --root-ca-file. " +
+					"kube-system has no usable copy, and the CA of the target's kubeconfig cannot be used",
+				Cause: err,
+			})
 			return plan{policy: fillGaps}, nil
 		}
 	}
@@ -38,6 +44,7 @@ func (g *gapFiller) plan(ctx context.Context) (plan, error) {
 	return plan{bundle: b, goal: b, policy: fillGaps}, nil
 }
 
+// systemBundle returns the bundle in kube-system, or nil if that is out of scope, missing or unusable.
 func (g *gapFiller) systemBundle(ctx context.Context) (*bundle.Bundle, error) {
 	if !g.cluster.Covers(metav1.NamespaceSystem) {
 		return nil, nil
@@ -58,5 +65,5 @@ func (g *gapFiller) connectionBundle() (*bundle.Bundle, error) {
 		g.lastParsed.Store(parsed)
 		return parsed, nil
 	}
-	return bundle.Parse(content) // This says what is wrong with it.
+	return bundle.Parse(content) // Unlike Read, Parse says what is wrong with the content.
 }

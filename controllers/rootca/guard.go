@@ -14,19 +14,20 @@ import (
 // verdict is the guard's answer on a new bundle.
 type verdict struct {
 	outcome outcome
-	// inUse is the published bundle to keep meanwhile, if there is one and the new one does not pass.
+	// inUse is the published bundle to keep while the new bundle does not pass. It is nil if none is published.
 	inUse *bundle.Bundle
-	// finding completes a sentence about the new bundle, with locksOut and unverified.
+	// finding explains the outcomes locksOut and unverified. It completes a sentence about the new bundle.
 	finding string
 	// subject is what the finding is about. A hold is reported again when that changes.
 	subject string
-	// sampled is set if the servers' addresses are unknown, so that one may have been missed.
+	// sampled is set if the servers' addresses are unknown, so that a server may have been missed.
 	sampled bool
 }
 
 type outcome int
 
 const (
+	// notAsked means that there is no verdict yet.
 	notAsked outcome = iota
 	// noAnswer means that the guard could not find out.
 	noAnswer
@@ -34,12 +35,14 @@ const (
 	locksOut
 	// unverified means that the bundle locks no one out, but could not be shown to work.
 	unverified
+	// safe means that the bundle may be published.
 	safe
 )
 
 func (v verdict) passed() bool { return v.outcome == safe || v.outcome == unverified }
 
-// judge compares a new bundle with those now published, most trusted first.
+// judge decides whether the wanted bundle would lock pods out of a surveyed server. inUse holds the bundles that are
+// published now, the most trusted first.
 func judge(wanted *bundle.Bundle, inUse []*bundle.Bundle, servers apiservers.Survey, now time.Time) verdict {
 	v := verdict{outcome: locksOut, sampled: servers.Sampled}
 	if len(inUse) > 0 {
@@ -50,13 +53,20 @@ func judge(wanted *bundle.Bundle, inUse []*bundle.Bundle, servers apiservers.Sur
 		trust := wanted.Trust(chain.Certificates, now)
 		verified = verified || trust != bundle.Untrusted
 		v.subject = chain.Route
-		better := slices.IndexFunc(inUse, func(b *bundle.Bundle) bool { return b.Trust(chain.Certificates, now) > trust })
+		// better is the index of a published bundle that serves this chain better than the wanted bundle does.
+		better := slices.IndexFunc(inUse, func(b *bundle.Bundle) bool {
+			return b.Trust(chain.Certificates, now) > trust
+		})
 		switch {
 		case better >= 0 && trust == bundle.GoOnly:
-			v.inUse, v.finding = inUse[better], fmt.Sprintf("unlike the one now published, it lacks the root CA of %v, so OpenSSL clients would be locked out. Keep the root in the bundle", chain)
+			v.inUse = inUse[better]
+			v.finding = fmt.Sprintf("unlike the one now published, it lacks the root CA of %v, "+
+				"so OpenSSL clients would be locked out. Keep the root in the bundle", chain)
 			return v
 		case better >= 0:
-			v.inUse, v.finding = inUse[better], fmt.Sprintf("unlike the one now published, it does not verify %v, so pods would be locked out. Keep that CA in the bundle until the server has a new certificate", chain)
+			v.inUse = inUse[better]
+			v.finding = fmt.Sprintf("unlike the one now published, it does not verify %v, "+
+				"so pods would be locked out. Keep that CA in the bundle until the server has a new certificate", chain)
 			return v
 		case chain.Listed && trust == bundle.Untrusted:
 			v.finding = fmt.Sprintf("it does not verify %v, which pods reach. Add that CA to the bundle", chain)
@@ -69,17 +79,22 @@ func judge(wanted *bundle.Bundle, inUse []*bundle.Bundle, servers apiservers.Sur
 	switch {
 	case len(servers.Failures) > 0 && !onlyAdds:
 		v.subject = "unreachable"
-		v.finding = fmt.Sprintf("it drops a CA, and not every API server could be asked (%v). Bring that one back, or correct --api-server-addresses", servers.Failures[0])
+		v.finding = fmt.Sprintf("it drops a CA, and not every API server could be asked (%v). "+
+			"Bring that server back, or correct --api-server-addresses", servers.Failures[0])
 		return v
 	case len(servers.Failures) > 0:
-		return verdict{outcome: unverified, sampled: v.sampled, finding: fmt.Sprintf("not every API server could be asked (%v). It drops no CA, so it locks no one out", servers.Failures[0])}
+		finding := fmt.Sprintf("not every API server could be asked (%v). It drops no CA, so it locks no one out",
+			servers.Failures[0])
+		return verdict{outcome: unverified, sampled: v.sampled, finding: finding}
 	case !verified:
-		return verdict{outcome: unverified, sampled: v.sampled, finding: fmt.Sprintf(
-			"neither it nor the one now published verifies %v. That is fine if pods reach another endpoint; if not, correct the bundle", servers.Chains[0])}
+		finding := fmt.Sprintf("neither it nor the one now published verifies %v. "+
+			"That is fine if pods reach another endpoint; if not, correct the bundle", servers.Chains[0])
+		return verdict{outcome: unverified, sampled: v.sampled, finding: finding}
 	}
 	return verdict{outcome: safe, sampled: v.sampled}
 }
 
+// probeFunc collects the certificate chains that the API servers present.
 type probeFunc func(ctx context.Context, samples int) apiservers.Survey
 
 // guard finds out whether a bundle would lock pods out of an API server.
@@ -95,8 +110,9 @@ type guard struct {
 type guardCheck struct {
 	guard            *guard
 	wanted, approved *bundle.Bundle
-	// copies holds the bundle of each namespace that has been read, or nil for one that is unusable.
-	copies  map[string]*bundle.Bundle
+	// copies holds the bundle of each namespace that has been read, or nil if that bundle is unusable.
+	copies map[string]*bundle.Bundle
+	// servers and now are zero until askServers has succeeded.
 	servers apiservers.Survey
 	now     time.Time
 }
@@ -105,7 +121,7 @@ func (g *guard) newCheck(wanted, approved *bundle.Bundle) *guardCheck {
 	return &guardCheck{guard: g, wanted: wanted, approved: approved, copies: map[string]*bundle.Bundle{}}
 }
 
-// verdict takes the canary namespace and the content of its ConfigMap.
+// verdict judges the wanted bundle. canary names the canary namespace, and content is the bundle that it has now.
 func (c *guardCheck) verdict(ctx context.Context, canary, content string) (verdict, error) {
 	if c.guard.skip {
 		return verdict{outcome: safe}, nil
@@ -131,7 +147,8 @@ func (c *guardCheck) verdict(ctx context.Context, canary, content string) (verdi
 // current first. A tenant's copy counts only if it is the canary's, and comes last.
 func (c *guardCheck) bundlesInUse(ctx context.Context, canary, content string) ([]*bundle.Bundle, error) {
 	inCanary := bundle.Read(content)
-	protected, inUse := c.guard.view.protectedNamespaces(), []*bundle.Bundle{c.approved}
+	protected := c.guard.view.protectedNamespaces()
+	inUse := []*bundle.Bundle{c.approved}
 	if slices.Contains(protected, canary) {
 		inUse = slices.Insert(inUse, 0, inCanary)
 	}
@@ -155,11 +172,13 @@ func (c *guardCheck) bundlesInUse(ctx context.Context, canary, content string) (
 	return slices.DeleteFunc(inUse, func(b *bundle.Bundle) bool { return b == nil || sameBundle(b, c.wanted) }), nil
 }
 
+// askServers surveys the API servers, unless this check has already done so. It fails if no server answers.
 func (c *guardCheck) askServers(ctx context.Context) (err error) {
 	if !c.now.IsZero() {
 		return nil
 	}
-	if c.servers = c.guard.probe(ctx, apiservers.Thorough); len(c.servers.Chains) == 0 && len(c.servers.Failures) > 0 {
+	c.servers = c.guard.probe(ctx, apiservers.Thorough)
+	if len(c.servers.Chains) == 0 && len(c.servers.Failures) > 0 {
 		return errors.Join(c.servers.Failures...)
 	}
 	c.now, err = c.guard.now(ctx)

@@ -23,16 +23,18 @@ const (
 	blocked  namespaceState = "blocked"
 )
 
-// metrics counts syncs, and is the collector of the gauges that are read from the term.
+// metrics counts syncs, and is the collector of the gauges that are read from the publisher's state.
 type metrics struct {
 	syncs     *prometheus.CounterVec
 	durations *prometheus.HistogramVec
 
-	term                                 func() *term
+	// state returns nil on a standby.
+	state func() *publisherState
+
 	held, contested, bundleInfo, expires *prometheus.Desc
 }
 
-func newMetrics(registerer prometheus.Registerer, controller *loop.Controller[term]) (*metrics, error) {
+func newMetrics(registerer prometheus.Registerer, controller *loop.Controller[publisherState]) (*metrics, error) {
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc(name, help, labels, nil)
 	}
@@ -46,10 +48,13 @@ func newMetrics(registerer prometheus.Registerer, controller *loop.Controller[te
 			Help:    "How long namespace syncs take, by HTTP status code.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
 		}, []string{"code"}),
-		term:       controller.Term,
-		held:       describe("credkeeper_root_ca_held", "1 while a new bundle is held back, because it would lock pods out of the API server."),
-		contested:  describe("credkeeper_root_ca_contested", "1 while the rollout is in conflict with the writer that the label names.", "field_manager"),
-		bundleInfo: describe("credkeeper_root_ca_bundle_info", "1, with the SHA-256 of the bundle that new namespaces get.", "fingerprint"),
+		state: controller.Term,
+		held: describe("credkeeper_root_ca_held",
+			"1 while a new bundle is held back, because it would lock pods out of the API server."),
+		contested: describe("credkeeper_root_ca_contested",
+			"1 while the rollout is in conflict with the writer that the label names.", "field_manager"),
+		bundleInfo: describe("credkeeper_root_ca_bundle_info",
+			"1, with the SHA-256 of the bundle that new namespaces get.", "fingerprint"),
 		expires: describe("credkeeper_root_ca_certificate_expiry_timestamp_seconds",
 			"When each certificate of that bundle expires.", "subject", "fingerprint"),
 	}
@@ -62,17 +67,25 @@ func newMetrics(registerer prometheus.Registerer, controller *loop.Controller[te
 		m.syncs.WithLabelValues(code)
 		m.durations.WithLabelValues(code)
 	}
-	return m, errors.Join(err, registerer.Register(m.syncs), registerer.Register(m), loop.StateGauge(controller,
-		prometheus.GaugeOpts{Name: "credkeeper_root_ca_namespaces", Help: "Active namespaces, by how their ConfigMap stands."},
-		func(t *term, state namespaceState) int {
-			return t.records.byNamespace.Count(func(r record) bool { return r.state() == state })
-		},
-		upToDate, behind, blocked))
+	namespaces := prometheus.GaugeOpts{
+		Name: "credkeeper_root_ca_namespaces",
+		Help: "Active namespaces, by the state of their ConfigMap.",
+	}
+	count := func(state *publisherState, label namespaceState) int {
+		return state.records.byNamespace.Count(func(r record) bool { return r.state() == label })
+	}
+	return m, errors.Join(
+		err,
+		registerer.Register(m.syncs),
+		registerer.Register(m),
+		loop.StateGauge(controller, namespaces, count, upToDate, behind, blocked),
+	)
 }
 
 func (m *metrics) observeSync(took time.Duration, err error) {
 	code := "200"
-	if status := apierrors.APIStatus(nil); errors.As(err, &status) && http.StatusText(int(status.Status().Code)) != "" {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) && http.StatusText(int(status.Status().Code)) != "" {
 		code = strconv.Itoa(int(status.Status().Code))
 	} else if err != nil {
 		code = "500"
@@ -96,22 +109,23 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 		}
 		samples <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
 	}
-	var state rolloutState
+	var rollout rolloutState
 	var published *bundle.Bundle
-	if t := m.term(); t != nil {
-		published = t.published.Load()
-		if t.rollout != nil {
-			state = t.rollout.current()
+	if state := m.state(); state != nil {
+		published = state.published.Load()
+		if state.rollout != nil {
+			rollout = state.rollout.current()
 		}
 	}
-	gauge(m.held, oneIf(state.phase == phaseHeld))
-	gauge(m.contested, oneIf(state.otherWriter != ""), state.otherWriter)
+	gauge(m.held, oneIf(rollout.phase == phaseHeld))
+	gauge(m.contested, oneIf(rollout.otherWriter != ""), rollout.otherWriter)
 	if published == nil {
 		return
 	}
 	gauge(m.bundleInfo, 1, published.Digest.String())
 	for _, certificate := range published.Certificates {
-		gauge(m.expires, float64(certificate.NotAfter.Unix()), certificate.Subject.String(), bundle.Fingerprint(certificate))
+		expiry := float64(certificate.NotAfter.Unix())
+		gauge(m.expires, expiry, certificate.Subject.String(), bundle.Fingerprint(certificate))
 	}
 }
 

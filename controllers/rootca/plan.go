@@ -6,13 +6,13 @@ import (
 	"github.com/credkeeper/credkeeper/internal/bundle"
 )
 
-// writePolicy is how far the workers may go in a namespace.
+// writePolicy is which ConfigMaps the workers may write. Each policy allows more than the one before.
 type writePolicy int
 
 const (
 	// createOnly creates what is missing, and overwrites nothing.
 	createOnly writePolicy = iota
-	// fillGaps also overwrites what holds no certificate.
+	// fillGaps also overwrites a ConfigMap that holds no certificate.
 	fillGaps
 	// overwriteAll repairs every difference.
 	overwriteAll
@@ -20,9 +20,11 @@ const (
 
 // plan is what the workers are to do. Under the zero plan they write nothing.
 type plan struct {
-	// bundle is what they write. It is goal, unless that is held back.
-	bundle, goal *bundle.Bundle
-	policy       writePolicy
+	// bundle is what the workers write. It differs from goal while the goal is held back.
+	bundle *bundle.Bundle
+	// goal is the bundle that every namespace should have in the end.
+	goal   *bundle.Bundle
+	policy writePolicy
 	// canary is the namespace whose bundle only the rollout may overwrite.
 	canary string
 }
@@ -32,7 +34,7 @@ type planner interface {
 	plan(context.Context) (plan, error)
 }
 
-// needsWrite decides for an active namespace. current is nil if its ConfigMap is missing.
+// needsWrite reports whether a worker must write an active namespace's ConfigMap. current is nil if that is missing.
 func (p plan) needsWrite(namespace string, current *configMapSummary) bool {
 	switch {
 	case p.bundle == nil:

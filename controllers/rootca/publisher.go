@@ -1,9 +1,9 @@
 // Package rootca publishes the cluster's root CA, as the ConfigMap
 // kube-root-ca.crt, in every active namespace.
 //
-// Workers bring each namespace in line with a plan. With a Source, a rollout
-// makes that plan: it puts each new bundle before the guard, and then in one
-// canary namespace. Without one, the plan follows kube-system and only fills gaps.
+// Workers bring each namespace in line with a plan. With a Source, a rollout makes the plan: the guard first checks
+// that a new bundle locks no pod out of an API server, and the bundle must then stay in one canary namespace before it
+// goes to all. Without a Source, the plan is to copy kube-system's bundle to namespaces that have no certificate.
 package rootca
 
 import (
@@ -31,7 +31,7 @@ const Name = "root-ca-certificate-publisher-controller"
 // Config configures the publisher.
 type Config struct {
 	// Source supplies the bundle. With one the publisher owns the ConfigMaps.
-	// Without one it only fills gaps, and never overwrites a certificate.
+	// Without one it writes only where the ConfigMap is missing or holds no certificate.
 	Source Source
 	// File, when set, is the Source. It is followed as it changes.
 	File string
@@ -41,23 +41,23 @@ type Config struct {
 	SkipVerify bool
 	// ReplaceImmutable deletes and recreates an immutable ConfigMap that must change.
 	ReplaceImmutable bool
-	// ClusterTrustBundle, when set, names one in which to keep the certificates too.
+	// ClusterTrustBundle, when set, names a ClusterTrustBundle that gets the certificates too.
 	ClusterTrustBundle string
 	// ClusterInfo keeps the CA in kube-public/cluster-info equal to the bundle. It needs a Source.
 	ClusterInfo bool
-	// APIServerAddresses are those that pods reach, each of which the bundle must
-	// verify: host:port separated by commas, "endpoints" for those of the Service
-	// kubernetes, or "none" to ask the connection's own address several times.
+	// APIServerAddresses are the addresses that pods reach. The bundle must verify each of them.
+	// The value is host:port separated by commas, "endpoints" for the addresses of the Service kubernetes,
+	// or "none" to ask the connection's own address several times.
 	APIServerAddresses string
 	// InPod makes "endpoints" the default where RBAC allows it, in place of "none".
 	InPod bool
 }
 
-// publisher holds what outlives a term.
+// publisher holds the parts of the controller that outlive a term of leadership.
 type publisher struct {
 	cluster    *cluster.Cluster
 	clock      clock.PassiveClock
-	controller *loop.Controller[term]
+	controller *loop.Controller[publisherState]
 	metrics    *metrics
 	view       *view
 	writer     *writer
@@ -67,8 +67,8 @@ type publisher struct {
 	wanted *wantedBundle
 }
 
-// term is what the publisher knows in one term of leadership.
-type term struct {
+// publisherState is what the publisher knows in one term of leadership.
+type publisherState struct {
 	problems *events.Reporter
 	records  *records
 	planner  planner
@@ -76,15 +76,15 @@ type term struct {
 	rollout *rollout
 	// published is the bundle that new namespaces get, for the metrics.
 	published atomic.Pointer[bundle.Bundle]
-	// Each of these belongs to the one worker of its object.
+	// Each backoff is used only by the single worker that keeps its object.
 	trustBundleBackoff, clusterInfoBackoff conflictBackoff
 }
 
 // planWorkers are the loops that carry out a plan.
 type planWorkers struct {
-	namespaces *loop.Loop[term, string]
-	// others each keep one further object.
-	others []*loop.Loop[term, string]
+	namespaces *loop.Loop[publisherState, string]
+	// others keep the ClusterTrustBundle and cluster-info, where those are enabled.
+	others []*loop.Loop[publisherState, string]
 }
 
 func (w *planWorkers) Add(namespace string) { w.namespaces.Add(namespace) }
@@ -130,20 +130,27 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 
 func newPublisher(env controllers.Env, config Config, probe probeFunc) (*publisher, error) {
 	p := &publisher{cluster: env.Cluster, clock: env.Clock}
-	p.controller = loop.NewController(env, p.newTerm)
+	p.controller = loop.NewController(env, p.newState)
 	clients, err := newClients(env.Cluster.Config(Name))
 	if err != nil {
 		return nil, err
 	}
-	if p.view, err = newView(env.Cluster, clients.highPriority); err != nil {
+	p.view, err = newView(env.Cluster, clients.highPriority)
+	if err != nil {
 		return nil, err
 	}
 	p.writer = newWriter(clients, p.view.configMaps, config.ReplaceImmutable)
 	p.guard = &guard{skip: config.SkipVerify, view: p.view, probe: probe, now: env.Cluster.Now}
-	if p.metrics, err = newMetrics(env.Metrics, p.controller); err != nil {
+	p.metrics, err = newMetrics(env.Metrics, p.controller)
+	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(p.addWorkers(config.Workers), p.addTrustBundle(config.ClusterTrustBundle), p.addLockoutMonitor(env)); err != nil {
+	err = errors.Join(
+		p.addWorkers(config.Workers),
+		p.addTrustBundle(config.ClusterTrustBundle),
+		p.addLockoutMonitor(env),
+	)
+	if err != nil {
 		return nil, err
 	}
 	if config.ClusterInfo {
@@ -158,22 +165,22 @@ func newPublisher(env controllers.Env, config Config, probe probeFunc) (*publish
 	return p, p.addRollout(config.Source)
 }
 
-func (p *publisher) newTerm(problems *events.Reporter) *term {
-	t := &term{problems: problems, records: newRecords(problems)}
+func (p *publisher) newState(problems *events.Reporter) *publisherState {
+	state := &publisherState{problems: problems, records: newRecords(problems)}
 	if p.wanted == nil {
-		t.planner = &gapFiller{cluster: p.cluster, view: p.view, problems: problems}
-		return t
+		state.planner = &gapFiller{cluster: p.cluster, view: p.view, problems: problems}
+		return state
 	}
-	t.rollout = &rollout{
+	state.rollout = &rollout{
 		cluster: p.cluster, clock: p.clock, wanted: p.wanted, guard: p.guard, view: p.view, writer: p.writer,
-		records: t.records, problems: problems, workers: &p.workers,
+		records: state.records, problems: problems, workers: &p.workers,
 	}
-	t.planner = t.rollout
-	return t
+	state.planner = state.rollout
+	return state
 }
 
 func (p *publisher) addWorkers(workers int) (err error) {
-	p.workers.namespaces, err = loop.New(p.controller, loop.Config[term, string]{
+	p.workers.namespaces, err = loop.New(p.controller, loop.Config[publisherState, string]{
 		Name:         Name,
 		Workers:      workers,
 		Informers:    p.view.informers(),
@@ -188,7 +195,7 @@ func (p *publisher) addWorkers(workers int) (err error) {
 	if err != nil {
 		return err
 	}
-	// A new namespace's pods wait for its ConfigMap, and must not do so behind another's repairs.
+	// A new namespace's pods wait for its ConfigMap, so it goes ahead of repairs in other namespaces.
 	p.view.onChange(p.workers.namespaces.AddFirst, p.workers.namespaces.Add)
 	return nil
 }
@@ -198,9 +205,9 @@ func (p *publisher) addTrustBundle(name string) error {
 		return nil
 	}
 	trust := &trustBundle{cluster: p.cluster, clock: p.clock}
-	// A standby would not notice that the version which it watches is gone.
+	// Only the leader watches: a standby would not notice that an upgrade has removed the API version in use.
 	p.controller.OnTermEnd(trust.stopWatching)
-	worker, err := loop.New(p.controller, loop.Config[term, string]{
+	worker, err := loop.New(p.controller, loop.Config[publisherState, string]{
 		Name:      Name + "/trust-bundle",
 		Workers:   1,
 		Informers: p.view.informers(),
@@ -208,7 +215,8 @@ func (p *publisher) addTrustBundle(name string) error {
 		LogKey:    "name",
 		Sync:      trust.sync,
 	})
-	trust.onChange, p.workers.others = worker.Add, append(p.workers.others, worker)
+	trust.onChange = worker.Add
+	p.workers.others = append(p.workers.others, worker)
 	return err
 }
 
@@ -217,7 +225,7 @@ func (p *publisher) addClusterInfo() error {
 	if err != nil {
 		return err
 	}
-	worker, err := loop.New(p.controller, loop.Config[term, string]{
+	worker, err := loop.New(p.controller, loop.Config[publisherState, string]{
 		Name:      Name + "/cluster-info",
 		Workers:   1,
 		Informers: []loop.Informer{info.informer},
@@ -249,18 +257,20 @@ func (p *publisher) followSystemBundle() {
 
 func (p *publisher) addRollout(source Source) error {
 	p.wanted = newWantedBundle(source, p.view)
-	worker, err := loop.New(p.controller, loop.Config[term, string]{
+	worker, err := loop.New(p.controller, loop.Config[publisherState, string]{
 		Name:      Name + "/rollout",
 		Workers:   1,
 		Informers: append(p.view.informers(), p.wanted),
 		Keys:      func() []string { return []string{"bundle"} },
-		Sync:      func(ctx context.Context, t *term, _ string) (loop.Result, error) { return t.rollout.sync(ctx) },
+		Sync: func(ctx context.Context, state *publisherState, _ string) (loop.Result, error) {
+			return state.rollout.sync(ctx)
+		},
 	})
 	if err != nil {
 		return err
 	}
 	syncIfConcerned := func(namespace string) {
-		if t := p.controller.Term(); t != nil && t.rollout.dependsOn(namespace) {
+		if state := p.controller.Term(); state != nil && state.rollout.dependsOn(namespace) {
 			worker.AddAll()
 		}
 	}

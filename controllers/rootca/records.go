@@ -16,26 +16,28 @@ import (
 )
 
 // record is all that the publisher remembers of one active namespace in a term.
-// What few namespaces need is behind pointers, since there may be very many.
+// Fields that few namespaces need are pointers, since there may be very many records.
 type record struct {
 	// written is the last bundle that we have stored there.
 	written *bundle.Bundle
-	// repaired is nil before the first repair, and refusal while the namespace is not blocked.
+	// repaired is nil before the first repair.
 	repaired *repairs
-	refusal  *refusal
+	// refusal is nil unless the namespace is blocked.
+	refusal *refusal
 	// existed is set once the ConfigMap has been seen or created.
 	existed bool
 	// immutable is set for a ConfigMap that cannot be changed or replaced.
 	immutable bool
 	// inConflict is set while another writer is being reported.
 	inConflict bool
-	atGoal     bool
+	// atGoal is set while the ConfigMap holds the plan's goal.
+	atGoal bool
 }
 
 // refusal is the last write that admission refused or mutated, or that kept failing in the canary.
 type refusal struct {
 	at time.Time
-	// by is zero for the last kind.
+	// by is who refused the write. It is zero for a write that only kept failing.
 	by loop.Refuser
 }
 
@@ -49,7 +51,9 @@ func (r record) repairs() repairs { return ptr.Deref(r.repaired, repairs{}) }
 
 // stored notes a write of b over current, and counts it as a repair if it undoes someone's change.
 func (r *record) stored(current *configMapSummary, b *bundle.Bundle, now time.Time) {
-	if (current == nil && r.existed) || (current != nil && sameBundle(r.written, b)) {
+	wasDeleted := current == nil && r.existed
+	wasEdited := current != nil && sameBundle(r.written, b)
+	if wasDeleted || wasEdited {
 		r.repaired = new(r.repairs().repaired(current, b, now))
 	}
 	r.written, r.existed = b, true
@@ -93,7 +97,9 @@ func (rs *records) forget(namespace string) {
 }
 
 // noteWrite blocks or unblocks a namespace by the outcome of a write.
-func (rs *records) noteWrite(ctx context.Context, namespace string, current *configMapSummary, err error, now time.Time) {
+func (rs *records) noteWrite(
+	ctx context.Context, namespace string, current *configMapSummary, err error, now time.Time,
+) {
 	switch by := loop.RefusedBy(err); {
 	case err == nil:
 		rs.unblock(namespace)
@@ -102,10 +108,14 @@ func (rs *records) noteWrite(ctx context.Context, namespace string, current *con
 	}
 }
 
+// block marks a namespace as one that takes no write, and reports the cause.
 func (rs *records) block(ctx context.Context, namespace string, current *configMapSummary, cause error, now time.Time) {
 	rs.update(namespace, func(r *record) { r.refusal = &refusal{at: now, by: loop.RefusedBy(cause)} })
 	rs.problems.Report(ctx, namespace, events.Problem{
-		About: referenceTo(namespace, current), Reason: "RootCABlocked", Message: "Cannot publish the root CA in this namespace", Cause: cause,
+		About:   referenceTo(namespace, current),
+		Reason:  "RootCABlocked",
+		Message: "Cannot publish the root CA in this namespace",
+		Cause:   cause,
 	})
 }
 
@@ -114,7 +124,7 @@ func (rs *records) unblock(namespace string) {
 	rs.problems.Resolve(namespace)
 }
 
-// longestRefused returns the namespace that has gone longest without a retry, or "".
+// longestRefused returns the blocked namespace that has gone longest without a retry, or "".
 func (rs *records) longestRefused() (namespace string, since time.Time) {
 	for name, r := range rs.byNamespace.All() {
 		if r.isBlocked() && !r.immutable && (namespace == "" || r.refusal.at.Before(since)) {
@@ -124,19 +134,23 @@ func (rs *records) longestRefused() (namespace string, since time.Time) {
 	return namespace, since
 }
 
+// reportConflict reports once that someone keeps changing a ConfigMap, or keeps deleting it if current is nil.
 func (rs *records) reportConflict(ctx context.Context, namespace string, current *configMapSummary) {
 	// A blocked namespace has been reported with the exact cause.
 	if r := rs.get(namespace); r.inConflict || r.isBlocked() {
 		return
 	}
 	rs.update(namespace, func(r *record) { r.inConflict = true })
-	message := "Something keeps deleting this ConfigMap, so repairs in this namespace are slowed down, and its pods may not start. " +
-		"The audit log names it. If it is a GitOps tool, exclude " + bundle.ConfigMapName + " from pruning."
+	message := "Something keeps deleting this ConfigMap, so repairs in this namespace are slowed down, " +
+		"and its pods may not start. The audit log names the deleter. " +
+		"If it is a GitOps tool, exclude " + bundle.ConfigMapName + " from pruning."
 	if current != nil {
-		message = fmt.Sprintf("The field manager %q keeps changing this ConfigMap, so repairs in this namespace are slowed down. Stop it from writing here.",
-			current.traits().writer)
+		message = fmt.Sprintf("The field manager %q keeps changing this ConfigMap, "+
+			"so repairs in this namespace are slowed down. Stop it from writing here.", current.traits().writer)
 	}
-	rs.problems.Report(ctx, "conflict/"+namespace, events.Problem{About: referenceTo(namespace, current), Reason: "RootCAContested", Message: message})
+	rs.problems.Report(ctx, "conflict/"+namespace, events.Problem{
+		About: referenceTo(namespace, current), Reason: "RootCAContested", Message: message,
+	})
 }
 
 func (rs *records) endConflict(namespace string) {
@@ -166,16 +180,21 @@ func (rs *records) notePermission(ctx context.Context, namespace string, err err
 	rs.mu.Lock()
 	if forbidden {
 		rs.forbidden.Insert(namespace)
-	} else if err == nil && rs.forbidden.Delete(namespace).Len() == 0 {
-		rs.problems.Resolve(key)
+	} else if err == nil {
+		rs.forbidden.Delete(namespace)
+		if rs.forbidden.Len() == 0 {
+			rs.problems.Resolve(key)
+		}
 	}
 	rs.mu.Unlock()
 	if forbidden {
-		rs.problems.Report(ctx, key, events.Problem{Reason: "RootCAForbidden", Message: "Cannot publish the root CA until RBAC allows it", Cause: err})
+		rs.problems.Report(ctx, key, events.Problem{
+			Reason: "RootCAForbidden", Message: "Cannot publish the root CA until RBAC allows it", Cause: err,
+		})
 	}
 }
 
-// referenceTo takes nil for a ConfigMap that is missing.
+// referenceTo names a namespace's ConfigMap in an Event. current is nil if the ConfigMap is missing.
 func referenceTo(namespace string, current *configMapSummary) corev1.ObjectReference {
 	reference := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: bundle.ConfigMapName}
 	if current != nil {

@@ -26,8 +26,8 @@ type workers interface {
 	AddAll()
 }
 
-// rollout plans for a publisher with a Source, in one term. It gathers
-// observations, has next decide, and carries out the steps.
+// rollout is the planner of a publisher with a Source, for one term of leadership. It gathers observations, lets the
+// function next decide, and carries out the steps that next returns.
 type rollout struct {
 	cluster  *cluster.Cluster
 	clock    clock.PassiveClock
@@ -39,7 +39,7 @@ type rollout struct {
 	problems *events.Reporter
 	workers  workers
 
-	// The rest is written by the rollout's one worker.
+	// The remaining fields are written only by the rollout's single worker.
 	failing   failingCanary
 	state     atomic.Pointer[rolloutState]
 	candidate atomic.Pointer[string]
@@ -67,7 +67,8 @@ func (r *rollout) sync(ctx context.Context) (result loop.Result, err error) {
 	for namespace := range r.canaryCandidates {
 		// This is set before the read, so that no later change goes unnoticed.
 		r.candidate.Store(&namespace)
-		if result, err = r.advance(ctx, check, namespace, false); !errors.Is(err, errUnfitCanary) {
+		result, err = r.advance(ctx, check, namespace, false)
+		if !errors.Is(err, errUnfitCanary) {
 			return result, err
 		}
 		if r.clock.Since(started) > searchTime {
@@ -83,7 +84,9 @@ func (r *rollout) sync(ctx context.Context) (result loop.Result, err error) {
 }
 
 // advance runs the state machine with one namespace as the canary, or with none.
-func (r *rollout) advance(ctx context.Context, check *guardCheck, namespace string, lastResort bool) (loop.Result, error) {
+func (r *rollout) advance(
+	ctx context.Context, check *guardCheck, namespace string, lastResort bool,
+) (loop.Result, error) {
 	canary, err := r.readCanary(ctx, namespace, check.wanted, lastResort)
 	if err != nil {
 		return loop.Result{}, err
@@ -150,13 +153,18 @@ func (r *rollout) reportGuardFailure(ctx context.Context, s rolloutState, err er
 	if s.failingSince.IsZero() {
 		r.problems.Resolve(guardKey)
 	} else if err != nil && r.clock.Since(s.failingSince) >= guardGrace {
-		r.problems.Report(ctx, guardKey, events.Problem{Reason: "RootCAGuardFailing", Cause: err, Message: fmt.Sprintf(
-			"Not publishing the bundle %.12s, because it cannot be checked against the API servers", s.wanted.Digest)})
+		r.problems.Report(ctx, guardKey, events.Problem{
+			Reason: "RootCAGuardFailing",
+			Message: fmt.Sprintf(
+				"Not publishing the bundle %.12s, because it cannot be checked against the API servers", s.wanted.Digest),
+			Cause: err,
+		})
 	}
 }
 
+// reportTransition reports the problems that begin with a transition, and resolves those that end with it.
 func (r *rollout) reportTransition(ctx context.Context, previous, s rolloutState, canary canaryConfigMap) {
-	sameChange := s.wanted == previous.wanted
+	sameWanted := s.wanted == previous.wanted
 	switch {
 	case s.phase != phaseHeld:
 		r.problems.Resolve(heldKey)
@@ -166,25 +174,34 @@ func (r *rollout) reportTransition(ctx context.Context, previous, s rolloutState
 	if s.phase != phaseWaiting {
 		r.problems.Resolve(waitingKey)
 	} else {
-		r.problems.Report(ctx, waitingKey, events.Problem{Reason: "RootCASourceBehind", Message: fmt.Sprintf(
-			"Waiting up to %v for the source of the root CA to change: another replica has rolled out the bundle %.12s since this one got %.12s.",
-			sourceDelay, s.plan.bundle.Digest, s.wanted.Digest)})
+		r.problems.Report(ctx, waitingKey, sourceBehindProblem(s))
 	}
 	switch {
 	case s.otherWriter == "":
 		r.problems.Resolve(conflictKey)
 	// A canary that admission alters is blocked, and has been reported with that cause.
 	case s.otherWriter != previous.otherWriter && !r.records.get(canary.status.namespace).isBlocked():
-		r.problems.Report(ctx, conflictKey, events.Problem{
-			About: referenceTo(canary.status.namespace, canary.summary), Reason: "RootCAContested", Message: fmt.Sprintf(
-				"Standing down, and only creating what is missing: the field manager %q keeps putting back another bundle. "+
-					"Give both the same file, or turn its publisher off (for kube-controller-manager: --controllers=*,-root-ca-cert-publisher).", s.otherWriter),
-		})
+		r.problems.Report(ctx, conflictKey, contestedProblem(canary, s.otherWriter))
 	}
-	if s.verdict.outcome == unverified && (!sameChange || previous.verdict.outcome != unverified) {
+	if s.verdict.outcome == unverified && (!sameWanted || previous.verdict.outcome != unverified) {
 		r.problems.Notify(ctx, events.Problem{Reason: "RootCAUnverified", Message: fmt.Sprintf(
 			"Publishing the bundle %.12s, though %s.", s.wanted.Digest, s.verdict.finding)})
 	}
+}
+
+func sourceBehindProblem(s rolloutState) events.Problem {
+	message := fmt.Sprintf("Waiting up to %v for the source of the root CA to change: "+
+		"another replica has rolled out the bundle %.12s since this one got %.12s.",
+		sourceDelay, s.plan.bundle.Digest, s.wanted.Digest)
+	return events.Problem{Reason: "RootCASourceBehind", Message: message}
+}
+
+func contestedProblem(canary canaryConfigMap, otherWriter string) events.Problem {
+	message := fmt.Sprintf("Pausing the rollout, and only creating missing ConfigMaps: "+
+		"the field manager %q keeps putting back another bundle. Give both the same file, or turn its publisher off "+
+		"(for kube-controller-manager: --controllers=*,-root-ca-cert-publisher).", otherWriter)
+	about := referenceTo(canary.status.namespace, canary.summary)
+	return events.Problem{About: about, Reason: "RootCAContested", Message: message}
 }
 
 func heldProblem(wanted *bundle.Bundle, v verdict) events.Problem {

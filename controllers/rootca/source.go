@@ -27,17 +27,20 @@ type Source interface {
 // wantedBundle is the last good bundle of a Source. It is kept current on every
 // replica, so that a standby does not take over with an older one.
 type wantedBundle struct {
-	source  Source
-	bundle  atomic.Pointer[bundle.Bundle]
+	source Source
+	bundle atomic.Pointer[bundle.Bundle]
+	// refused points to the reason why newer content was not taken, or to nil.
 	refused atomic.Pointer[error]
-	synced  chan struct{}
+	// synced is closed once there is a bundle.
+	synced chan struct{}
 
 	view *view
-	// baseline is what was published when the bundle came.
+	// baseline is what was published when the source delivered the bundle.
 	baseline atomic.Pointer[baseline]
 }
 
-// baseline tells, without our own clock, whether a ConfigMap was written after a bundle came.
+// baseline is a snapshot of the protected namespaces, taken when the source delivered a bundle. Comparing with it tells
+// whether a ConfigMap was written later, without relying on our own clock.
 type baseline struct {
 	bundle *bundle.Bundle
 	// copies has the protected namespaces that could be read, with nil for a missing ConfigMap.
@@ -55,31 +58,36 @@ func (w *wantedBundle) refresh() <-chan struct{} {
 	pem, changed, refused := w.source.Current()
 	if last := w.bundle.Load(); pem != "" && (last == nil || last.PEM != pem) {
 		parsed, err := bundle.Parse(pem)
-		if refused = cmp.Or(refused, err); err == nil && w.bundle.Swap(parsed) == nil {
-			close(w.synced)
+		refused = cmp.Or(refused, err)
+		if err == nil {
+			if previous := w.bundle.Swap(parsed); previous == nil {
+				close(w.synced)
+			}
 		}
 	}
 	w.refused.Store(&refused)
 	return changed
 }
 
-// follow calls onChange for each new bundle, and report with each refusal or nil.
+// follow keeps the bundle current until ctx ends. It calls onChange for each new bundle. After each change of the
+// source it calls report with the reason for a refusal, or with nil.
 func (w *wantedBundle) follow(ctx context.Context, onChange func(), report func(context.Context, error)) {
 	select {
 	case <-w.view.configMaps.Synced():
 	case <-ctx.Done():
 	}
-	var noted *bundle.Bundle
+	var lastLogged *bundle.Bundle
 	for ctx.Err() == nil {
 		last := w.bundle.Load()
 		changed := w.refresh()
 		w.takeBaseline(ctx)
 		if b := w.bundle.Load(); b != last {
-			klog.FromContext(ctx).Info("The root CA has a new bundle", "fingerprint", b.Digest.String(), "certificates", len(b.Certificates))
+			klog.FromContext(ctx).Info("The root CA has a new bundle",
+				"fingerprint", b.Digest.String(), "certificates", len(b.Certificates))
 			onChange()
 		}
-		if b := w.bundle.Load(); b != noted {
-			noted = b
+		if b := w.bundle.Load(); b != lastLogged {
+			lastLogged = b
 			b.LogSkipped(klog.FromContext(ctx))
 		}
 		report(ctx, *w.refused.Load())
@@ -103,10 +111,12 @@ func (w *wantedBundle) takeBaseline(ctx context.Context) {
 	w.baseline.Store(taken)
 }
 
-// predates reports whether a replica of ours has put another bundle in a namespace since b came.
+// predates reports whether b may be out of date: since the source delivered b, a credkeeper replica has put another
+// bundle in the namespace.
 func (w *wantedBundle) predates(b *bundle.Bundle, namespace string, current *configMapSummary) bool {
 	taken := w.baseline.Load()
-	if taken == nil || taken.bundle != b || current.hasBundle(b) || !strings.HasPrefix(current.traits().writer, cluster.FieldManager) {
+	writtenByReplica := strings.HasPrefix(current.traits().writer, cluster.FieldManager)
+	if taken == nil || taken.bundle != b || current.hasBundle(b) || !writtenByReplica {
 		return false
 	}
 	before, known := taken.copies[namespace]
@@ -114,7 +124,10 @@ func (w *wantedBundle) predates(b *bundle.Bundle, namespace string, current *con
 		return known
 	}
 	// A restore of etcd also changes the ConfigMap, but to an older write.
-	return current.writtenAt > before.writtenAt || (current.writtenAt == before.writtenAt && current.traits().digest != before.traits().digest)
+	if current.writtenAt != before.writtenAt {
+		return current.writtenAt > before.writtenAt
+	}
+	return current.traits().digest != before.traits().digest
 }
 
 // Synced implements loop.Informer.
@@ -125,5 +138,6 @@ func (w *wantedBundle) Ready() error {
 	if err := w.source.Ready(); err != nil || w.bundle.Load() != nil {
 		return err
 	}
-	return fmt.Errorf("there is no root CA to publish: %w", cmp.Or(*w.refused.Load(), errors.New("waiting for its source")))
+	cause := cmp.Or(*w.refused.Load(), errors.New("waiting for its source"))
+	return fmt.Errorf("there is no root CA to publish: %w", cause)
 }

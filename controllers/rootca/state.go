@@ -10,10 +10,12 @@ import (
 const (
 	// canaryPeriod is how long a bundle must stay in the canary namespace before it goes to all.
 	canaryPeriod = 2 * time.Second
-	recheckHold  = 5 * time.Second
+	// recheckHold is how often the guard is asked again while it holds a bundle back or has no answer.
+	recheckHold = 5 * time.Second
 	// quietPeriod is how long the guard must pass a held bundle when it can only sample the servers.
 	quietPeriod = 30 * time.Second
-	// sourceDelay is twice as long as the kubelet takes to deliver an edit.
+	// sourceDelay is how long a new leader waits for its source to catch up with another replica's.
+	// It is twice as long as the kubelet takes to deliver an edit.
 	sourceDelay = 3 * time.Minute
 )
 
@@ -39,19 +41,23 @@ const (
 type rolloutState struct {
 	phase phase
 	plan  plan
+	// wanted is the source's bundle.
+	wanted *bundle.Bundle
 	// approved is the last bundle that passed the guard and the canary in this term.
-	wanted, approved *bundle.Bundle
+	approved *bundle.Bundle
 	// verdict is the guard's last answer on wanted.
 	verdict verdict
-	// canarySince is since when the canary has had wanted, or zero if it has not.
+	// canarySince is when the canary got the wanted bundle, or zero if the canary does not have it.
 	canarySince time.Time
 	backoff     conflictBackoff
-	// otherWriter is set from a conflict until the canary passes.
+	// otherWriter is the field manager that reverts the canary. It is set from a conflict until the canary passes.
 	otherWriter string
-	// waitUntil is when a new leader stops waiting for its source. It is zero for a bundle that came in the term.
+	// waitUntil is when a new leader stops waiting for its source. It is zero for every bundle but a term's first.
 	waitUntil time.Time
-	// quietSince is since when the guard has passed a held bundle, and failingSince since when it has had no answer.
-	quietSince, failingSince time.Time
+	// quietSince is when the guard began to pass a held bundle, or zero.
+	quietSince time.Time
+	// failingSince is when the guard began to have no answer, or zero.
+	failingSince time.Time
 }
 
 // observation is what one sync has found out so far.
@@ -60,14 +66,15 @@ type observation struct {
 	wanted *bundle.Bundle
 	dryRun bool
 	canary canaryStatus
-	// verdict is zero until the step askGuard, and write until the step writeCanary.
+	// verdict is zero until the sync has carried out the step askGuard.
 	verdict verdict
-	write   writeOutcome
+	// write is zero until the sync has carried out the step writeCanary.
+	write writeOutcome
 }
 
-// canaryStatus is read from the server, never from the cache.
+// canaryStatus is what next needs to know of the canary. It is read from the server, never from the cache.
 type canaryStatus struct {
-	// namespace is empty if none can take a change.
+	// namespace is empty if no namespace can take a change.
 	namespace         string
 	exists, hasBundle bool
 	// lastWriter set the ConfigMap's content at least age ago.
@@ -107,9 +114,11 @@ func next(s rolloutState, o observation) (rolloutState, step) {
 		s = s.begin(o)
 	}
 	if left := s.waitUntil.Sub(o.now); left > 0 && o.canary.newer != nil && s.verdict.outcome == notAsked {
-		s.phase, s.plan = phaseWaiting, plan{bundle: o.canary.newer, goal: o.canary.newer, policy: fillGaps}
+		s.phase = phaseWaiting
+		s.plan = plan{bundle: o.canary.newer, goal: o.canary.newer, policy: fillGaps}
 		return s, step{recheckAfter: left}
-	} else if s.phase == phaseWaiting {
+	}
+	if s.phase == phaseWaiting {
 		s.phase = phaseVerifying
 	}
 	if !o.canary.hasBundle || o.canary.namespace != s.plan.canary {
@@ -118,7 +127,8 @@ func next(s rolloutState, o observation) (rolloutState, step) {
 	if o.write != notWritten {
 		return s.afterWrite(o)
 	}
-	if wait := s.backoff.wait(s.wanted, o.now); wait > 0 && s.verdict.passed() && o.canary.exists && !o.canary.hasBundle {
+	canaryDiffers := o.canary.exists && !o.canary.hasBundle
+	if wait := s.backoff.wait(s.wanted, o.now); wait > 0 && s.verdict.passed() && canaryDiffers {
 		s.otherWriter = o.canary.lastWriter
 		return s.pause(phaseConflict, o), step{recheckAfter: wait}
 	}
@@ -139,7 +149,8 @@ func next(s rolloutState, o observation) (rolloutState, step) {
 		s.failingSince = time.Time{}
 		// One good answer may come from the one server that is ready.
 		if s.phase == phaseHeld && o.verdict.sampled {
-			if s.quietSince = cmp.Or(s.quietSince, o.now); o.now.Sub(s.quietSince) < quietPeriod {
+			s.quietSince = cmp.Or(s.quietSince, o.now)
+			if o.now.Sub(s.quietSince) < quietPeriod {
 				return s, step{recheckAfter: recheckHold}
 			}
 		}
@@ -174,12 +185,15 @@ func (s rolloutState) begin(o observation) rolloutState {
 
 // pause gives new namespaces the wanted bundle, and leaves the others as they are.
 func (s rolloutState) pause(in phase, o observation) rolloutState {
-	s.phase, s.plan = in, plan{bundle: s.wanted, goal: s.wanted, policy: createOnly, canary: o.canary.namespace}
+	s.phase = in
+	s.plan = plan{bundle: s.wanted, goal: s.wanted, policy: createOnly, canary: o.canary.namespace}
 	return s
 }
 
+// enforce lets the workers overwrite every namespace but the canary with the wanted bundle.
 func (s rolloutState) enforce(canary string) rolloutState {
-	s.phase, s.plan = phaseEnforcing, plan{bundle: s.wanted, goal: s.wanted, policy: overwriteAll, canary: canary}
+	s.phase = phaseEnforcing
+	s.plan = plan{bundle: s.wanted, goal: s.wanted, policy: overwriteAll, canary: canary}
 	return s
 }
 
@@ -188,10 +202,13 @@ func (s rolloutState) withoutVerdict(o observation) rolloutState {
 	if s.plan.bundle == nil {
 		s.plan.bundle = o.verdict.inUse
 	}
-	s.plan.goal, s.quietSince, s.failingSince = s.wanted, time.Time{}, cmp.Or(s.failingSince, o.now)
+	s.plan.goal = s.wanted
+	s.quietSince = time.Time{}
+	s.failingSince = cmp.Or(s.failingSince, o.now)
 	return s
 }
 
+// holdRollout keeps back the wanted bundle, and has the workers write the bundle in use instead.
 func (s rolloutState) holdRollout(v verdict) rolloutState {
 	s = rolloutState{phase: phaseHeld, wanted: s.wanted, approved: s.approved, verdict: v, backoff: s.backoff}
 	s.plan = plan{bundle: v.inUse, goal: s.wanted, policy: fillGaps}
@@ -202,6 +219,7 @@ func (s rolloutState) holdRollout(v verdict) rolloutState {
 	return s
 }
 
+// afterWrite starts the canary period if the write to the canary succeeded.
 func (s rolloutState) afterWrite(o observation) (rolloutState, step) {
 	if o.write == writeSucceeded {
 		s.canarySince = o.now
@@ -212,12 +230,13 @@ func (s rolloutState) afterWrite(o observation) (rolloutState, step) {
 	return s.pause(phaseCanary, o), step{recheckAfter: canaryPeriod}
 }
 
+// awaitCanary approves the wanted bundle once it has stayed in the canary for canaryPeriod.
 func (s rolloutState) awaitCanary(o observation) (rolloutState, step) {
 	if s.phase == phaseEnforcing && s.approved == s.wanted {
 		return s.enforce(o.canary.namespace), step{}
 	}
 	if s.canarySince.IsZero() {
-		// What an earlier leader wrote has served some of its time already.
+		// If an earlier leader wrote the canary, the time since that write counts.
 		s.canarySince = o.now.Add(-o.canary.age)
 	}
 	if left := canaryPeriod - o.now.Sub(s.canarySince); left > 0 {

@@ -21,7 +21,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
-// recheckTrustBundle is how soon it shows that an upgrade has removed the version in use.
+// recheckTrustBundle is how often the ClusterTrustBundle is read, to notice an upgrade that removes its API version.
 const recheckTrustBundle = time.Minute
 
 var errLeftAlone = errors.New("the ClusterTrustBundle differs, and may not be overwritten now")
@@ -37,47 +37,58 @@ type trustBundle struct {
 	resource schema.GroupVersionResource
 }
 
-func (tb *trustBundle) sync(ctx context.Context, t *term, name string) (loop.Result, error) {
+func (tb *trustBundle) sync(ctx context.Context, state *publisherState, name string) (loop.Result, error) {
 	const key = "trust-bundle/blocked"
 	report := func(message string, cause error) {
-		t.problems.Report(ctx, key, events.Problem{Reason: "ClusterTrustBundleBlocked", Message: message, Cause: cause})
+		state.problems.Report(ctx, key, events.Problem{
+			Reason: "ClusterTrustBundleBlocked", Message: message, Cause: cause,
+		})
 	}
-	plan, err := t.planner.plan(ctx)
+	plan, err := state.planner.plan(ctx)
 	if err != nil || plan.bundle == nil {
 		return loop.Result{}, err
 	}
 	content := trustAnchors(plan.bundle)
 	if content == "" {
-		report("The root CA has no certificate that is marked as a CA, and a ClusterTrustBundle takes no other. Add one to the bundle.", nil)
+		report("The root CA has no certificate that is marked as a CA, and a ClusterTrustBundle takes no other. "+
+			"Add one to the bundle.", nil)
 		return loop.Result{}, nil
 	}
 
-	wait := t.trustBundleBackoff.wait(plan.bundle, tb.clock.Now())
-	overwritten, err := tb.keep(ctx, name, content, wait == 0 && plan.policy != createOnly)
+	wait := state.trustBundleBackoff.wait(plan.bundle, tb.clock.Now())
+	mayOverwrite := wait == 0 && plan.policy != createOnly
+	overwritten, err := tb.keep(ctx, name, content, mayOverwrite)
 	if overwritten && !tb.cluster.DryRun() {
-		t.trustBundleBackoff = t.trustBundleBackoff.overwritten(plan.bundle, tb.clock.Now())
+		state.trustBundleBackoff = state.trustBundleBackoff.overwritten(plan.bundle, tb.clock.Now())
 	}
 	switch {
 	case meta.IsNoMatchError(err):
-		report("The API server does not serve ClusterTrustBundles. Enable that API, and the bundle follows within about a minute.", nil)
+		report("The API server does not serve ClusterTrustBundles. "+
+			"Enable that API, and the bundle follows within about a minute.", nil)
 		return loop.Result{RequeueAfter: recheckBlocked}, nil
 	case errors.Is(err, errLeftAlone) && wait > 0:
-		report("Another writer keeps changing the ClusterTrustBundle, so its repairs are slowed down. Find it in the object's managedFields, and stop it.", nil)
+		report("Another writer keeps changing the ClusterTrustBundle, so its repairs are slowed down. "+
+			"Find it in the object's managedFields, and stop it.", nil)
 		return loop.Result{RequeueAfter: wait}, nil
 	case loop.IsRefused(err):
-		report("Cannot keep the ClusterTrustBundle until this is lifted", err)
+		report("Cannot keep the ClusterTrustBundle, because a request was refused", err)
 		return loop.Result{RequeueAfter: recheckBlocked}, nil
 	case err != nil && !errors.Is(err, errLeftAlone):
 		return loop.Result{}, err
 	}
-	if t.trustBundleBackoff.wait(plan.bundle, tb.clock.Now()) == 0 {
-		t.problems.Resolve(key)
+	if state.trustBundleBackoff.wait(plan.bundle, tb.clock.Now()) == 0 {
+		state.problems.Resolve(key)
 	}
 	return loop.Result{RequeueAfter: recheckTrustBundle}, nil
 }
 
-func (tb *trustBundle) keep(ctx context.Context, name, content string, mayOverwrite bool) (overwritten bool, err error) {
-	client, mapping, err := tb.cluster.Resource(ctx, schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"})
+// keep makes the ClusterTrustBundle hold content. If the object differs and mayOverwrite is false, it returns
+// errLeftAlone.
+func (tb *trustBundle) keep(
+	ctx context.Context, name, content string, mayOverwrite bool,
+) (overwritten bool, err error) {
+	kind := schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"}
+	client, mapping, err := tb.cluster.Resource(ctx, kind)
 	if err != nil {
 		return false, err
 	}
@@ -127,14 +138,16 @@ func contentOf(object *unstructured.Unstructured) string {
 	return content
 }
 
-// watch has edits repaired at once.
+// watch follows the ClusterTrustBundle in the given API version, so that an edit is repaired at once.
 func (tb *trustBundle) watch(resource schema.GroupVersionResource, name string) error {
 	if tb.informer != nil && resource == tb.resource {
 		return nil
 	}
 	tb.stopWatching()
-	informer, err := cluster.Watch(tb.cluster, cluster.Scope{Resource: resource, FieldSelector: "metadata.name=" + name},
-		func(*metav1.PartialObjectMetadata) struct{} { return struct{}{} })
+	scope := cluster.Scope{Resource: resource, FieldSelector: "metadata.name=" + name}
+	informer, err := cluster.Watch(tb.cluster, scope, func(*metav1.PartialObjectMetadata) struct{} {
+		return struct{}{}
+	})
 	if err != nil {
 		return err
 	}

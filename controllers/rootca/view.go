@@ -24,8 +24,9 @@ type view struct {
 	client     corev1client.ConfigMapsGetter
 	summarizer summarizer
 	configMaps *cluster.Informer[*configMapSummary]
-	// Either only is set, or namespaces: watching those takes a cluster-wide permission.
-	only       string
+	// only is the one namespace in scope, or empty if all are.
+	only string
+	// namespaces is nil if only is set, since watching namespaces takes a cluster-wide permission.
 	namespaces *cluster.Informer[namespaceSummary]
 }
 
@@ -46,7 +47,8 @@ func newView(c *cluster.Cluster, client corev1client.ConfigMapsGetter) (v *view,
 	if err != nil || v.only != "" {
 		return v, err
 	}
-	v.namespaces, err = cluster.Watch(c, cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("namespaces")}, summarizeNamespace)
+	scope := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("namespaces")}
+	v.namespaces, err = cluster.Watch(c, scope, summarizeNamespace)
 	return v, err
 }
 
@@ -57,7 +59,7 @@ func (v *view) informers() []loop.Informer {
 	return []loop.Informer{v.configMaps, v.namespaces}
 }
 
-// onChange tells of each namespace that has changed, and of each whose ConfigMap has.
+// onChange registers one handler for changes to a namespace, and another for changes to a namespace's ConfigMap.
 func (v *view) onChange(ofNamespace, ofConfigMap func(namespace string)) {
 	v.configMaps.OnChange(func(name cache.ObjectName) { ofConfigMap(name.Namespace) })
 	if v.namespaces != nil {
@@ -65,7 +67,7 @@ func (v *view) onChange(ofNamespace, ofConfigMap func(namespace string)) {
 	}
 }
 
-// namespaceNames are sorted.
+// namespaceNames returns the namespaces in scope, sorted.
 func (v *view) namespaceNames() []string {
 	if v.namespaces == nil {
 		return []string{v.only}
@@ -78,7 +80,8 @@ func (v *view) namespaceNames() []string {
 	return names
 }
 
-// protectedNamespaces are those in scope that tenants cannot edit, or else the only one in scope.
+// protectedNamespaces returns the namespaces whose bundle can be trusted, because tenants cannot edit them.
+// If only one namespace is in scope, it returns that namespace.
 func (v *view) protectedNamespaces() []string {
 	if v.only != "" {
 		return []string{v.only}
@@ -86,12 +89,12 @@ func (v *view) protectedNamespaces() []string {
 	return []string{metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
 }
 
-// lacksConfigMap sends no request.
+// lacksConfigMap reports whether a namespace's ConfigMap is missing. It sends no request.
 func (v *view) lacksConfigMap(namespace string) bool {
 	return !v.configMaps.Has(configMapIn(namespace))
 }
 
-// referenceIn sends no request.
+// referenceIn names a namespace's ConfigMap in an Event. It sends no request.
 func (v *view) referenceIn(namespace string) corev1.ObjectReference {
 	current, _ := v.configMaps.Cached(configMapIn(namespace))
 	return referenceTo(namespace, current)
@@ -106,13 +109,13 @@ func (v *view) isActive(ctx context.Context, namespace string) (bool, error) {
 	return found && !summary.terminating, loop.ClassifyRead(err)
 }
 
-// read returns nil for a ConfigMap that is missing.
+// read returns the summary of a namespace's ConfigMap, or nil if the ConfigMap is missing.
 func (v *view) read(ctx context.Context, namespace string) (*configMapSummary, error) {
 	current, _, err := v.configMaps.Get(ctx, configMapIn(namespace))
 	return current, loop.ClassifyRead(err)
 }
 
-// readActive is read, or errNamespaceGone.
+// readActive is like read, but returns errNamespaceGone if the namespace is terminating or deleted.
 func (v *view) readActive(ctx context.Context, namespace string) (*configMapSummary, error) {
 	// The ConfigMap comes first: it may be gone because its namespace is going.
 	current, readErr := v.read(ctx, namespace)
@@ -126,7 +129,7 @@ func (v *view) readActive(ctx context.Context, namespace string) (*configMapSumm
 	return current, readErr
 }
 
-// readLive is read without the cache, and also returns the bundle.
+// readLive is like read, but asks the server in place of the cache, and also returns the bundle's text.
 func (v *view) readLive(ctx context.Context, namespace string) (current *configMapSummary, content string, err error) {
 	configMap, err := v.client.ConfigMaps(namespace).Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -137,21 +140,22 @@ func (v *view) readLive(ctx context.Context, namespace string) (current *configM
 	return v.summarizer.summarize(configMap), configMap.Data[bundle.ConfigMapKey], nil
 }
 
-// allHave returns some active namespace if every one has b, and otherwise "".
-func (v *view) allHave(ctx context.Context, b *bundle.Bundle) (some string, err error) {
+// allHave returns the first active namespace if all active namespaces have b, and otherwise "".
+func (v *view) allHave(ctx context.Context, b *bundle.Bundle) (first string, err error) {
 	for _, namespace := range v.namespaceNames() {
-		switch current, err := v.readActive(ctx, namespace); {
-		case errors.Is(err, errNamespaceGone):
-		case err != nil || !current.hasBundle(b):
-			return "", err
-		default:
-			some = cmp.Or(some, namespace)
+		current, err := v.readActive(ctx, namespace)
+		if errors.Is(err, errNamespaceGone) {
+			continue
 		}
+		if err != nil || !current.hasBundle(b) {
+			return "", err
+		}
+		first = cmp.Or(first, namespace)
 	}
-	return some, nil
+	return first, nil
 }
 
-// otherBundleIn returns a protected namespace's bundle as clients read it, if it is not wanted.
+// otherBundleIn returns a protected namespace's bundle as clients read it, or nil if it equals wanted.
 func (v *view) otherBundleIn(ctx context.Context, namespace string, wanted *bundle.Bundle) (*bundle.Bundle, error) {
 	if current, err := v.read(ctx, namespace); err != nil || current == nil || current.hasBundle(wanted) {
 		return nil, err
@@ -163,7 +167,7 @@ func (v *view) otherBundleIn(ctx context.Context, namespace string, wanted *bund
 	return live.traits().parsed, nil
 }
 
-// publishedBundle returns that of the first protected namespace that has one, or nil.
+// publishedBundle returns the bundle of the first protected namespace that has one, or nil.
 func (v *view) publishedBundle(ctx context.Context) *bundle.Bundle {
 	for _, namespace := range v.protectedNamespaces() {
 		if v.lacksConfigMap(namespace) {

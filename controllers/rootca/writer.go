@@ -21,14 +21,18 @@ import (
 // holds several copies of it, which would otherwise decide the peak of memory.
 const maxBytesInFlight = files.MaxPEM
 
-// errImmutable has the status with which the server would refuse the write, for the metrics.
-var errImmutable error = &loop.RefusedError{By: loop.Admission, Err: &apierrors.StatusError{ErrStatus: metav1.Status{
-	Code:    http.StatusUnprocessableEntity,
-	Reason:  metav1.StatusReasonInvalid,
-	Message: "the ConfigMap is immutable: delete it, or pass --root-ca-replace-immutable",
-}}}
+// errImmutable stands in for a write to an immutable ConfigMap. It has the status that the server would send,
+// for the metrics.
+var errImmutable error = &loop.RefusedError{
+	By: loop.Admission,
+	Err: &apierrors.StatusError{ErrStatus: metav1.Status{
+		Code:    http.StatusUnprocessableEntity,
+		Reason:  metav1.StatusReasonInvalid,
+		Message: "the ConfigMap is immutable: delete it, or pass --root-ca-replace-immutable",
+	}},
+}
 
-// writer makes the writes to namespaces.
+// writer creates, updates and replaces the namespaces' ConfigMaps.
 type writer struct {
 	clients          clients
 	informer         *cluster.Informer[*configMapSummary]
@@ -39,10 +43,15 @@ type writer struct {
 }
 
 func newWriter(c clients, informer *cluster.Informer[*configMapSummary], replaceImmutable bool) *writer {
-	return &writer{clients: c, informer: informer, replaceImmutable: replaceImmutable, inFlight: semaphore.NewWeighted(maxBytesInFlight)}
+	return &writer{
+		clients:          c,
+		informer:         informer,
+		replaceImmutable: replaceImmutable,
+		inFlight:         semaphore.NewWeighted(maxBytesInFlight),
+	}
 }
 
-// cannotChange takes nil for a ConfigMap that is missing.
+// cannotChange reports whether a ConfigMap is immutable and may not be replaced. current is nil if it is missing.
 func (w *writer) cannotChange(current *configMapSummary) bool {
 	return current != nil && current.traits().immutable && !w.replaceImmutable
 }
@@ -59,10 +68,12 @@ func (w *writer) publish(ctx context.Context, namespace string, current *configM
 	var written *corev1.ConfigMap
 	var err error
 	message := "Updated the root CA"
-	switch unfinished := w.replacements.Get(namespace); {
+	unfinished := w.replacements.Get(namespace)
+	switch {
 	case unfinished != nil && unfinished.underWay.Load():
 		// A worker has seen the delete of a replacement that the rollout is making.
-		err = apierrors.NewConflict(corev1.Resource("configmaps"), bundle.ConfigMapName, errors.New("it is being replaced"))
+		err = apierrors.NewConflict(
+			corev1.Resource("configmaps"), bundle.ConfigMapName, errors.New("it is being replaced"))
 	case current == nil:
 		message = "Created the root CA"
 		written, err = w.create(ctx, namespace, fill(unfinished.restore(&corev1.ConfigMap{}), b))
@@ -83,7 +94,9 @@ func (w *writer) publish(ctx context.Context, namespace string, current *configM
 	return nil
 }
 
-func (w *writer) create(ctx context.Context, namespace string, configMap *corev1.ConfigMap, dryRun ...string) (*corev1.ConfigMap, error) {
+func (w *writer) create(
+	ctx context.Context, namespace string, configMap *corev1.ConfigMap, dryRun ...string,
+) (*corev1.ConfigMap, error) {
 	options := metav1.CreateOptions{FieldManager: cluster.FieldManager, DryRun: dryRun}
 	if w.replacements.Get(namespace) != nil {
 		options.FieldManager = bundle.ReplacerFieldManager
@@ -95,12 +108,15 @@ func (w *writer) create(ctx context.Context, namespace string, configMap *corev1
 	return created, err
 }
 
-func (w *writer) overwrite(ctx context.Context, namespace string, current *configMapSummary, b *bundle.Bundle) (*corev1.ConfigMap, error) {
+func (w *writer) overwrite(
+	ctx context.Context, namespace string, current *configMapSummary, b *bundle.Bundle,
+) (*corev1.ConfigMap, error) {
 	client := w.clients.lowPriority.ConfigMaps(namespace)
 	configMap := current.rebuild()
 	if configMap == nil {
 		var err error
-		if configMap, err = client.Get(ctx, bundle.ConfigMapName, metav1.GetOptions{}); err != nil {
+		configMap, err = client.Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
+		if err != nil {
 			return nil, asConflict(err)
 		}
 		// The decision was made on the cached version, and must not apply to a newer one.

@@ -33,7 +33,7 @@ type Config struct {
 	Namespace string
 	// Workers is how many tokens are handled at once.
 	Workers int
-	// ResyncPeriod, when positive, replaces the Env's.
+	// ResyncPeriod, when positive, replaces Env.ResyncPeriod.
 	ResyncPeriod time.Duration
 	// GracePeriod is how long a token is kept after it has expired.
 	GracePeriod time.Duration
@@ -50,13 +50,13 @@ type cleaner struct {
 	deletions *prometheus.CounterVec
 }
 
-// term is what the cleaner knows in one term of leadership.
-type term struct {
+// cleanerState is what the cleaner knows in one term of leadership.
+type cleanerState struct {
 	problems *events.Reporter
 	records  loop.SyncMap[cache.ObjectName, record]
 }
 
-// record is how one token stood at its last sync.
+// record is what the last sync found out about one token.
 type record struct {
 	uid   types.UID
 	state bootstraptoken.State
@@ -87,8 +87,10 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	c := &cleaner{config: config, cluster: env.Cluster, secrets: client.Secrets(config.Namespace), tokens: tokens}
 
 	env.ResyncPeriod = cmp.Or(config.ResyncPeriod, env.ResyncPeriod)
-	controller := loop.NewController(env, func(problems *events.Reporter) *term { return &term{problems: problems} })
-	workers, err := loop.New(controller, loop.Config[term, cache.ObjectName]{
+	controller := loop.NewController(env, func(problems *events.Reporter) *cleanerState {
+		return &cleanerState{problems: problems}
+	})
+	workers, err := loop.New(controller, loop.Config[cleanerState, cache.ObjectName]{
 		Name:      Name,
 		Workers:   config.Workers,
 		Informers: []loop.Informer{tokens},
@@ -108,7 +110,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	return controller, c.register(controller, env.Metrics)
 }
 
-func (c *cleaner) register(controller *loop.Controller[term], metrics prometheus.Registerer) error {
+func (c *cleaner) register(controller *loop.Controller[cleanerState], metrics prometheus.Registerer) error {
 	c.deletions = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "credkeeper_bootstrap_token_deletions_total",
 		Help: "Bootstrap tokens deleted, by reason.",
@@ -117,19 +119,22 @@ func (c *cleaner) register(controller *loop.Controller[term], metrics prometheus
 		c.deletions.WithLabelValues(string(why))
 	}
 	return errors.Join(metrics.Register(c.deletions), loop.StateGauge(controller,
-		prometheus.GaugeOpts{Name: "credkeeper_bootstrap_tokens", Help: "Bootstrap tokens by state, as the leader sees them."},
-		func(term *term, state bootstraptoken.State) int {
-			return term.records.Count(func(r record) bool { return r.state == state })
+		prometheus.GaugeOpts{
+			Name: "credkeeper_bootstrap_tokens",
+			Help: "Bootstrap tokens by state, as the leader sees them.",
+		},
+		func(state *cleanerState, label bootstraptoken.State) int {
+			return state.records.Count(func(r record) bool { return r.state == label })
 		},
 		bootstraptoken.Live, bootstraptoken.NeverExpiring, bootstraptoken.Malformed))
 }
 
-func (c *cleaner) sync(ctx context.Context, term *term, name cache.ObjectName) (loop.Result, error) {
+func (c *cleaner) sync(ctx context.Context, state *cleanerState, name cache.ObjectName) (loop.Result, error) {
 	t, _, err := c.tokens.Get(ctx, name)
 	if err != nil {
 		return loop.Result{}, err
 	}
-	r := term.observe(name, t)
+	r := state.observe(name, t)
 	if t.State == "" || t.State == bootstraptoken.NeverExpiring {
 		return loop.Result{}, nil
 	}
@@ -139,40 +144,40 @@ func (c *cleaner) sync(ctx context.Context, term *term, name cache.ObjectName) (
 		return loop.Result{}, err
 	}
 	if t.State == bootstraptoken.Malformed {
-		// The grace period is for reading the Event, so it starts once there is one.
-		if !term.problems.Report(ctx, malformedKey(name), c.malformedProblem(name, t)) {
+		// The grace period gives someone time to read the Event, so it starts only once the Event exists.
+		if !state.problems.Report(ctx, malformedKey(name), c.malformedProblem(name, t)) {
 			return loop.Result{}, errors.New("the token's malformed expiration could not be reported")
 		}
 		if r.reportedAt.IsZero() {
 			r.reportedAt = now
-			term.records.Set(name, r)
+			state.records.Set(name, r)
 		}
 	}
 	why, remaining := decide(t, c.config, r.reportedAt, now)
 	if why == "" {
-		term.problems.Resolve(refusedKey(name))
+		state.problems.Resolve(refusedKey(name))
 		return loop.Result{RequeueAfter: nextLook(remaining)}, nil
 	}
-	return loop.Result{}, c.delete(ctx, term, name, t, why)
+	return loop.Result{}, c.delete(ctx, state, name, t, why)
 }
 
 // observe returns a token's record, which starts afresh when the token is replaced or changes its state.
-func (term *term) observe(name cache.ObjectName, t token) record {
-	if known := term.records.Get(name); known.uid == t.uid && known.state == t.State {
+func (state *cleanerState) observe(name cache.ObjectName, t token) record {
+	if known := state.records.Get(name); known.uid == t.uid && known.state == t.State {
 		return known
 	}
-	term.problems.Resolve(malformedKey(name))
-	term.problems.Resolve(refusedKey(name))
+	state.problems.Resolve(malformedKey(name))
+	state.problems.Resolve(refusedKey(name))
 	r := record{uid: t.uid, state: t.State}
 	if t.State == "" {
-		term.records.Delete(name)
+		state.records.Delete(name)
 	} else {
-		term.records.Set(name, r)
+		state.records.Set(name, r)
 	}
 	return r
 }
 
-func (c *cleaner) delete(ctx context.Context, term *term, name cache.ObjectName, t token, why reason) error {
+func (c *cleaner) delete(ctx context.Context, state *cleanerState, name cache.ObjectName, t token, why reason) error {
 	err := loop.Classify(c.secrets.Delete(ctx, name.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &t.uid, ResourceVersion: &t.version},
 	}))
@@ -180,8 +185,11 @@ func (c *cleaner) delete(ctx context.Context, term *term, name cache.ObjectName,
 		return nil // The token has changed, and the watch will tell how.
 	}
 	if loop.IsRefused(err) {
-		term.problems.Report(ctx, refusedKey(name), events.Problem{
-			About: events.AboutSecret(name, t.uid), Reason: "DeleteRefused", Message: "Cannot delete this unusable token until that is allowed", Cause: err,
+		state.problems.Report(ctx, refusedKey(name), events.Problem{
+			About:   events.AboutSecret(name, t.uid),
+			Reason:  "DeleteRefused",
+			Message: "Cannot delete this unusable token, because the request was refused",
+			Cause:   err,
 		})
 	}
 	if err != nil {
@@ -191,18 +199,20 @@ func (c *cleaner) delete(ctx context.Context, term *term, name cache.ObjectName,
 	klog.FromContext(ctx).Info("Deleted bootstrap token", "reason", why)
 	c.deletions.WithLabelValues(string(why)).Inc()
 	if why == expiredAtCreation {
-		term.problems.Notify(ctx, events.Problem{
+		state.problems.Notify(ctx, events.Problem{
 			About: events.AboutSecret(name, t.uid), Reason: "ExpiredAtCreation",
-			Message: "Deleted a token that had already expired when it was created. Check the clock and the time zone of the machine that issued it.",
+			Message: "Deleted a token that had already expired when it was created. " +
+				"Check the clock and the time zone of the machine that issued it.",
 		})
 	}
 	return nil
 }
 
 func (c *cleaner) malformedProblem(name cache.ObjectName, t token) events.Problem {
-	return events.Problem{About: events.AboutSecret(name, t.uid), Reason: "MalformedExpiration", Message: fmt.Sprintf(
-		"The API server rejects this token, because its expiration %s. Write it in RFC 3339 form, such as 2030-01-31T10:00:00Z, or the token is deleted after %v.",
-		t.Flaw, c.config.MalformedGracePeriod)}
+	message := fmt.Sprintf("The API server rejects this token, because its expiration %s. "+
+		"Write it in RFC 3339 form, such as 2030-01-31T10:00:00Z, or the token is deleted after %v.",
+		t.Flaw, c.config.MalformedGracePeriod)
+	return events.Problem{About: events.AboutSecret(name, t.uid), Reason: "MalformedExpiration", Message: message}
 }
 
 func malformedKey(name cache.ObjectName) string { return "malformed/" + name.Name }

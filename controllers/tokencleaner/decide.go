@@ -39,8 +39,8 @@ const (
 	malformed         reason = "malformed"
 )
 
-// decide returns a reason to delete a token now, or else how long it has left,
-// which is zero for ever. malformedSince is when its flaw was first reported.
+// decide returns the reason to delete a token now. If there is none, it returns how long the token has left, or zero
+// for a token that stays for ever. malformedSince is when an unreadable expiration was first reported.
 func decide(t token, config Config, malformedSince, now time.Time) (reason, time.Duration) {
 	switch t.State {
 	case bootstraptoken.Live:
@@ -52,7 +52,8 @@ func decide(t token, config Config, malformedSince, now time.Time) (reason, time
 		}
 		return expired, 0
 	case bootstraptoken.Malformed:
-		if remaining := malformedSince.Add(config.MalformedGracePeriod).Sub(now); config.MalformedGracePeriod > 0 && remaining > 0 {
+		remaining := malformedSince.Add(config.MalformedGracePeriod).Sub(now)
+		if config.MalformedGracePeriod > 0 && remaining > 0 {
 			return "", remaining
 		}
 		return malformed, 0

@@ -33,7 +33,11 @@ func main() {
 		log.Fatal(err)
 	}
 	env := controllers.Env{Cluster: target, Clock: clock.RealClock{}, Metrics: prometheus.DefaultRegisterer}
-	cleaner, err := tokencleaner.New(env, tokencleaner.Config{Namespace: *namespace, Workers: 2, MalformedGracePeriod: time.Hour})
+	cleaner, err := tokencleaner.New(env, tokencleaner.Config{
+		Namespace:            *namespace,
+		Workers:              2,
+		MalformedGracePeriod: time.Hour,
+	})
 	if err != nil {
 		log.Fatal(err)
 	}

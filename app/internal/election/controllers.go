@@ -13,7 +13,8 @@ import (
 	"github.com/credkeeper/credkeeper/internal/events"
 )
 
-// A holder notes its controllers on the Lease, with its identity, since an older release would leave the note standing.
+// The holder of the Lease lists its controllers in one annotation, and names itself in another. The name shows whether
+// the list is current, since a holder of an older release leaves both annotations as they are.
 const (
 	controllersAnnotation   = "credkeeper.dev/controllers"
 	controllersOfAnnotation = "credkeeper.dev/controllers-of"
@@ -21,6 +22,7 @@ const (
 
 const controllersDiffer = "ControllersDiffer"
 
+// controllersOfHolder returns the controllers of the Lease's current holder, or "" if that holder has not listed them.
 func controllersOfHolder(lease *coordinationv1.Lease) string {
 	if lease.Annotations[controllersOfAnnotation] != ptr.Deref(lease.Spec.HolderIdentity, "") {
 		return ""
@@ -28,7 +30,8 @@ func controllersOfHolder(lease *coordinationv1.Lease) string {
 	return lease.Annotations[controllersAnnotation]
 }
 
-// compareControllers warns, since only one of two installations that share a Lease does its work.
+// compareControllers warns if the leader runs other controllers than this standby would. That happens when two
+// installations share a Lease by mistake, and then only one of them does its work.
 func (e *Elector) compareControllers(ctx context.Context, lease leaseSummary) {
 	if lease.controllers == "" || lease.controllers == e.controllers {
 		e.problems.Resolve(controllersDiffer)
@@ -41,11 +44,12 @@ func (e *Elector) compareControllers(ctx context.Context, lease leaseSummary) {
 		},
 		Reason: controllersDiffer,
 		Message: fmt.Sprintf("A standby has the controllers %q, and is idle while the leader runs %.400q. "+
-			"Unless an upgrade is under way, give both the same --controllers, or each its own --leader-elect-resource-name.", e.controllers, lease.controllers),
+			"Unless an upgrade is under way, give both the same --controllers, "+
+			"or each its own --leader-elect-resource-name.", e.controllers, lease.controllers),
 	})
 }
 
-// advertising is a client that notes the controllers on each Lease that it writes.
+// advertising is a client that lists the controllers on each Lease that it writes.
 type advertising struct {
 	client      coordinationv1client.LeasesGetter
 	controllers string
@@ -60,11 +64,15 @@ type advertisingLeases struct {
 	controllers string
 }
 
-func (a advertisingLeases) Create(ctx context.Context, lease *coordinationv1.Lease, options metav1.CreateOptions) (*coordinationv1.Lease, error) {
+func (a advertisingLeases) Create(
+	ctx context.Context, lease *coordinationv1.Lease, options metav1.CreateOptions,
+) (*coordinationv1.Lease, error) {
 	return a.LeaseInterface.Create(ctx, a.annotated(lease), options)
 }
 
-func (a advertisingLeases) Update(ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+func (a advertisingLeases) Update(
+	ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions,
+) (*coordinationv1.Lease, error) {
 	return a.LeaseInterface.Update(ctx, a.annotated(lease), options)
 }
 

@@ -39,7 +39,7 @@ type Elector struct {
 	lock    *lock
 	lease   *cluster.Informer[leaseSummary]
 	changed chan struct{}
-	// controllers are ours, sorted and separated by commas.
+	// controllers are the names of this process's controllers, sorted and separated by commas.
 	controllers string
 	problems    *events.Reporter
 	// stoppingSince is set from the end of a term until its work has stopped.
@@ -50,17 +50,21 @@ type Elector struct {
 type leaseSummary struct {
 	uid      types.UID
 	released bool
-	// controllers are those of the holder, or empty if it does not tell.
+	// controllers are the holder's controllers, or empty if the holder has not listed them.
 	controllers string
 }
 
 func summarize(lease *coordinationv1.Lease) leaseSummary {
-	return leaseSummary{uid: lease.UID, released: ptr.Deref(lease.Spec.HolderIdentity, "") == "", controllers: controllersOfHolder(lease)}
+	return leaseSummary{
+		uid:         lease.UID,
+		released:    ptr.Deref(lease.Spec.HolderIdentity, "") == "",
+		controllers: controllersOfHolder(lease),
+	}
 }
 
 // New returns an Elector for a process that would run the named controllers. It sends no request.
 func New(target *cluster.Cluster, config config.LeaderElectionConfiguration, controllers []string) (*Elector, error) {
-	// A client of its own, so that no backlog delays a renewal. The elector paces itself.
+	// The elector gets its own client with no rate limit, so that no backlog delays a renewal. It paces itself.
 	restConfig := target.Config("leader-election")
 	restConfig.RateLimiter, restConfig.QPS = nil, -1
 	// One request that hangs must leave time for another.
@@ -73,8 +77,12 @@ func New(target *cluster.Cluster, config config.LeaderElectionConfiguration, con
 	if err != nil {
 		return nil, err
 	}
-	e := &Elector{config: config, changed: make(chan struct{}, 1), controllers: strings.Join(slices.Sorted(slices.Values(controllers)), ",")}
-	e.problems = events.NewRecorder(target).NewReporter()
+	e := &Elector{
+		config:      config,
+		changed:     make(chan struct{}, 1),
+		controllers: strings.Join(slices.Sorted(slices.Values(controllers)), ","),
+		problems:    events.NewRecorder(target).NewReporter(),
+	}
 	target.Go(e.problems.Run)
 	e.lock = &lock{validFor: config.RenewDeadline.Duration, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: config.ResourceNamespace, Name: config.ResourceName},
@@ -156,12 +164,14 @@ func (e *Elector) readLease(ctx context.Context) leaseSummary {
 	return lease
 }
 
+// serveTerm runs lead until the Lease is lost or ctx ends, and waits for lead to return. renewing ends when
+// client-go's elector stops renewing the Lease.
 func (e *Elector) serveTerm(ctx, renewing context.Context, lead func(context.Context)) {
 	logger := klog.FromContext(ctx)
 	logger.Info("Leading", "identity", e.lock.Identity())
 	e.problems.Resolve(controllersDiffer)
 	term, endTerm := context.WithCancel(ctx)
-	// A write that began after the end might not get its reply before the release.
+	// The fence also refuses writes once the term has ended: such a write might land after the Lease is released.
 	fenced := cluster.WithFence(term, func() error { return cmp.Or(e.lock.checkLeader(), term.Err()) })
 	var work sync.WaitGroup
 	work.Go(func() { lead(fenced) })
@@ -197,7 +207,8 @@ func (e *Elector) Ready() error { return e.lease.Ready() }
 // Alive fails for a leader that has lost its term and does not stop.
 func (e *Elector) Alive() error {
 	if since := e.stoppingSince.Load(); since != nil && time.Since(*since) > stopTolerance {
-		return fmt.Errorf("the term ended %v ago, and its workers have not stopped", time.Since(*since).Round(time.Second))
+		ago := time.Since(*since).Round(time.Second)
+		return fmt.Errorf("the term ended %v ago, and its workers have not stopped", ago)
 	}
 	return nil
 }

@@ -16,13 +16,13 @@ const releaseTimeout = 3 * time.Second
 
 var errNotLeader = errors.New("the Lease was not renewed in time, or has another holder")
 
-// lock learns from the elector's requests for how long the Lease is surely ours.
+// lock wraps the elector's Lease lock. From the elector's requests it learns until when the Lease is certainly ours.
 type lock struct {
 	resourcelock.Interface
 	validFor time.Duration
-	// leaderUntil is nil while the Lease is another's.
+	// leaderUntil is nil while this replica does not hold the Lease.
 	leaderUntil atomic.Pointer[time.Time]
-	// claimed is set while a write of ours may stand in the Lease, even one whose reply was lost.
+	// claimed is set while the Lease may name us as its holder, which includes a write whose reply was lost.
 	claimed atomic.Bool
 }
 
@@ -43,8 +43,13 @@ func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRec
 	return l.claim(ctx, record, l.Interface.Update)
 }
 
-func (l *lock) claim(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
-	// Count from the sending: no other replica can have seen this write before that.
+// claim writes us into the Lease as its holder, and extends leaderUntil if the write succeeds.
+func (l *lock) claim(
+	ctx context.Context,
+	record resourcelock.LeaderElectionRecord,
+	write func(context.Context, resourcelock.LeaderElectionRecord) error,
+) error {
+	// Count from before the request, since no other replica can have seen this write earlier.
 	until := time.Now().Add(l.validFor)
 	l.claimed.Store(true)
 	err := write(ctx, record)
@@ -54,6 +59,7 @@ func (l *lock) claim(ctx context.Context, record resourcelock.LeaderElectionReco
 	return err
 }
 
+// remaining returns for how much longer the Lease is certainly ours.
 func (l *lock) remaining() time.Duration {
 	until := l.leaderUntil.Load()
 	if until == nil {
@@ -84,7 +90,9 @@ func (l *lock) release(ctx context.Context) {
 		if err != nil || record.HolderIdentity != l.Identity() {
 			return err
 		}
-		record.HolderIdentity, record.LeaseDurationSeconds, record.RenewTime = "", 1, metav1.Now()
+		record.HolderIdentity = ""
+		record.LeaseDurationSeconds = 1
+		record.RenewTime = metav1.Now()
 		if err := l.Interface.Update(ctx, *record); err != nil {
 			return err
 		}

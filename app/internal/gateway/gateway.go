@@ -1,5 +1,5 @@
 // Package gateway serves Prometheus' read API with the managed token. It
-// belongs behind a guard that has judged the caller.
+// does not check callers, so it must be served behind an authorizer.
 package gateway
 
 import (
@@ -25,7 +25,7 @@ const (
 	replyGrace = 5 * time.Second
 )
 
-// Config says where requests go, and how far they may.
+// Config says where requests go, and what limits apply to them.
 type Config struct {
 	// Upstream is Prometheus' address, with any path prefix.
 	Upstream *url.URL
@@ -58,7 +58,7 @@ func New(config Config, metrics prometheus.Registerer) (http.Handler, error) {
 	}), metrics.Register(requests)
 }
 
-// failure is an answer of the gateway's own, in Prometheus' form.
+// failure is an error reply that the gateway makes itself, in the format of Prometheus' API.
 type failure struct {
 	code          int
 	kind, message string
@@ -82,6 +82,7 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(map[string]string{"status": "error", "errorType": f.kind, "error": f.message})
 }
 
+// explain chooses the reply for an error.
 func (g *gateway) explain(ctx context.Context, err error) *failure {
 	const clientClosedRequest = 499
 	var own *failure
@@ -89,9 +90,10 @@ func (g *gateway) explain(ctx context.Context, err error) *failure {
 	case errors.As(err, &own):
 		return own
 	case errors.Is(err, promtoken.ErrNoToken):
-		return &failure{http.StatusServiceUnavailable, "unavailable", "the gateway has no token for Prometheus at present"}
+		return &failure{http.StatusServiceUnavailable, "unavailable", "the gateway has no token for Prometheus now"}
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return &failure{http.StatusGatewayTimeout, "timeout", fmt.Sprintf("Prometheus did not answer within %v", g.Timeout)}
+		message := fmt.Sprintf("Prometheus did not answer within %v", g.Timeout)
+		return &failure{http.StatusGatewayTimeout, "timeout", message}
 	case ctx.Err() != nil:
 		return &failure{clientClosedRequest, "canceled", "the caller has gone"}
 	}
@@ -99,7 +101,7 @@ func (g *gateway) explain(ctx context.Context, err error) *failure {
 	return &failure{http.StatusBadGateway, "unavailable", "the gateway cannot reach Prometheus"}
 }
 
-// serve returns an error only while nothing has been written.
+// serve forwards one request. It returns an error only if nothing has been written to w yet.
 func (g *gateway) serve(w http.ResponseWriter, r *http.Request) error {
 	path, allowed := upstreamPath(r.URL.Path)
 	if !allowed {
@@ -114,7 +116,8 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request) error {
 		defer func() { <-g.slots }()
 	default:
 		w.Header().Set("Retry-After", "1")
-		return &failure{http.StatusTooManyRequests, "unavailable", fmt.Sprintf("the gateway already has %d requests in flight", g.MaxInFlight)}
+		message := fmt.Sprintf("the gateway already has %d requests in flight", g.MaxInFlight)
+		return &failure{http.StatusTooManyRequests, "unavailable", message}
 	}
 	body, err := readBody(r)
 	if err != nil {

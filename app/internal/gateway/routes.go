@@ -10,12 +10,12 @@ import (
 // Prefix is where the gateway is served.
 const Prefix = "/prometheus/"
 
-// readAPI matches all that may go upstream. A label's name admits nothing that a
+// readAPI matches the paths that are forwarded. A label's name may hold nothing that a
 // proxy on the way could take for a separator, an escape or a parent directory.
-var readAPI = regexp.MustCompile(
-	`^/api/v1/(query|query_range|query_exemplars|series|labels|label/[\pL\pN_][\pL\pN_.:-]*/values|metadata|status/buildinfo)$`)
+var readAPI = regexp.MustCompile(`^/api/v1/(query|query_range|query_exemplars|series|labels|` +
+	`label/[\pL\pN_][\pL\pN_.:-]*/values|metadata|status/buildinfo)$`)
 
-// upstreamPath returns Prometheus' own path for a request's, if that is part of the read API.
+// upstreamPath maps a requested path to Prometheus' own, and reports whether it is part of the read API.
 func upstreamPath(requested string) (string, bool) {
 	rest, found := strings.CutPrefix(path.Clean(requested), strings.TrimSuffix(Prefix, "/"))
 	return rest, found && readAPI.MatchString(rest)
@@ -27,6 +27,7 @@ var (
 	responseHeaders = []string{"Content-Type", "Content-Encoding", "Content-Length", "Retry-After", "Vary"}
 )
 
+// only returns the named headers.
 func only(header http.Header, names []string) http.Header {
 	kept := http.Header{}
 	for _, name := range names {

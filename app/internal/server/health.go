@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Health is the checks behind /livez, /readyz and /healthz.
+// Health holds the checks behind /livez, /readyz and /healthz.
 type Health struct{ alive, ready []check }
 
 type check struct {
@@ -19,7 +19,7 @@ type check struct {
 	run  func() error
 }
 
-// Add registers a part's two checks. alive must fail only for what a restart mends.
+// Add registers a component's liveness and readiness checks. alive must fail only for what a restart would fix.
 func (h *Health) Add(name string, alive, ready func() error) {
 	h.alive = append(h.alive, check{name, alive})
 	h.ready = append(h.ready, check{name, ready})
@@ -37,12 +37,15 @@ func (h *Health) Install(mux *http.ServeMux) {
 	}
 }
 
-// Register exports readiness, for where the kubelet does not act on it. Call it after the last Add.
+// Register exports each readiness check as a metric, for installations that have no readiness probe.
+// Call it after the last Add.
 func (h *Health) Register(metrics prometheus.Registerer) error {
 	var errs []error
 	for _, c := range h.ready {
 		errs = append(errs, metrics.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "credkeeper_ready", Help: "1 while a check of /readyz passes.", ConstLabels: prometheus.Labels{"check": c.name},
+			Name:        "credkeeper_ready",
+			Help:        "1 while a check of /readyz passes.",
+			ConstLabels: prometheus.Labels{"check": c.name},
 		}, func() float64 {
 			if c.run() != nil {
 				return 0

@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// idleGrace is how long a connection keeps its place with nothing to do, when others wait for one.
+	// idleGrace is how long an idle connection is safe from being closed to make room for a new connection.
 	idleGrace = 250 * time.Millisecond
-	// firstRequestGrace is the same from its first byte, for the TLS handshake and the request's headers.
+	// firstRequestGrace replaces idleGrace after the first byte, to allow for the TLS handshake and the headers.
 	firstRequestGrace = 2 * time.Second
 )
 
-// cappedListener bounds the open connections. At the cap it closes an idle one
-// for each new one, where merely waiting would let idle ones keep out the kubelet's probes.
+// cappedListener limits the number of open connections. At the limit it closes an idle connection for each new
+// connection. If it only waited, idle connections could keep out the kubelet's probes.
 type cappedListener struct {
 	net.Listener
 	limit int
@@ -53,6 +53,7 @@ func (l *cappedListener) Accept() (net.Conn, error) {
 	return c, nil
 }
 
+// admit counts c as open, and closes the idlest connection if that is needed. It reports false if there is no room.
 func (l *cappedListener) admit(c *connection) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,7 +61,8 @@ func (l *cappedListener) admit(c *connection) bool {
 	if len(l.open) >= l.limit {
 		var idlest *connection
 		for other := range l.open {
-			if !other.serving && other.keepUntil.Before(now) && (idlest == nil || other.keepUntil.Before(idlest.keepUntil)) {
+			closable := !other.serving && other.keepUntil.Before(now)
+			if closable && (idlest == nil || other.keepUntil.Before(idlest.keepUntil)) {
 				idlest = other
 			}
 		}
@@ -70,10 +72,12 @@ func (l *cappedListener) admit(c *connection) bool {
 		delete(l.open, idlest)
 		_ = idlest.Conn.Close()
 	}
-	c.keepUntil, l.open[c] = now.Add(idleGrace), struct{}{}
+	c.keepUntil = now.Add(idleGrace)
+	l.open[c] = struct{}{}
 	return true
 }
 
+// keep protects the connection from admit for the grace period, or for as long as it is serving a request.
 func (c *connection) keep(grace time.Duration, serving bool) {
 	c.listener.mu.Lock()
 	defer c.listener.mu.Unlock()

@@ -36,9 +36,9 @@ const (
 	maxReviewsInFlight = 32
 )
 
-// Guard lets a request through if the cluster accepts its bearer token and
+// Authorizer lets a request through if the cluster accepts its bearer token and
 // allows its user the path.
-type Guard struct {
+type Authorizer struct {
 	tokens      authenticationv1client.TokenReviewInterface
 	access      authorizationv1client.SubjectAccessReviewInterface
 	alwaysAllow []string
@@ -49,15 +49,15 @@ type Guard struct {
 	log         quietlog.Repeats
 }
 
-// verdict is the answer to one token's request. The zero verdict allows it.
+// verdict is the HTTP status and text with which a request is refused. The zero verdict allows the request.
 type verdict struct {
 	code   int
 	reason string
 }
 
-// NewGuard returns a Guard that asks the given cluster.
-func NewGuard(config *rest.Config, alwaysAllow []string) (*Guard, error) {
-	// The limit is on whole reviews, so that none is dropped between its two requests.
+// NewAuthorizer returns an Authorizer that asks the given cluster.
+func NewAuthorizer(config *rest.Config, alwaysAllow []string) (*Authorizer, error) {
+	// The Authorizer limits whole reviews in place of requests, so that no review is dropped between its two requests.
 	config = rest.CopyConfig(config)
 	config.RateLimiter, config.QPS = nil, -1
 	authentication, err := authenticationv1client.NewForConfig(config)
@@ -68,7 +68,7 @@ func NewGuard(config *rest.Config, alwaysAllow []string) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Guard{
+	return &Authorizer{
 		tokens:      authentication.TokenReviews(),
 		access:      authorization.SubjectAccessReviews(),
 		alwaysAllow: alwaysAllow,
@@ -78,13 +78,13 @@ func NewGuard(config *rest.Config, alwaysAllow []string) (*Guard, error) {
 	}, nil
 }
 
-// Protect returns next behind the guard.
-func (g *Guard) Protect(next http.Handler) http.Handler {
+// Protect returns next behind the authorizer.
+func (a *Authorizer) Protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The path that is judged must be the path that is served.
 		r = r.Clone(r.Context())
 		r.URL.Path, r.URL.RawPath = cleanPath(r.URL.Path), ""
-		v := g.judge(r)
+		v := a.judge(r)
 		if v.code == 0 {
 			next.ServeHTTP(w, r)
 			return
@@ -104,42 +104,46 @@ func cleanPath(dirty string) string {
 	return clean
 }
 
-func (g *Guard) isOpen(requested string) bool {
+// isOpen reports whether a path needs no token.
+func (a *Authorizer) isOpen(requested string) bool {
 	// Opening a health endpoint opens its single checks too.
-	if endpoint := path.Dir(requested); slices.Contains([]string{"/healthz", "/livez", "/readyz"}, endpoint) && g.isOpen(endpoint) {
+	endpoint := path.Dir(requested)
+	if slices.Contains([]string{"/healthz", "/livez", "/readyz"}, endpoint) && a.isOpen(endpoint) {
 		return true
 	}
-	return slices.ContainsFunc(g.alwaysAllow, func(pattern string) bool {
+	return slices.ContainsFunc(a.alwaysAllow, func(pattern string) bool {
 		prefix, wild := strings.CutSuffix("/"+strings.TrimPrefix(pattern, "/"), "*")
 		return requested == prefix || (wild && strings.HasPrefix(requested, prefix))
 	})
 }
 
-func (g *Guard) judge(r *http.Request) verdict {
-	if g.isOpen(r.URL.Path) {
+// judge decides on a request, from the cache if the same token has recently made the same request.
+func (a *Authorizer) judge(r *http.Request) verdict {
+	if a.isOpen(r.URL.Path) {
 		return verdict{}
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > files.MaxToken {
+	token = strings.TrimSpace(token)
+	if !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > files.MaxToken {
 		return verdict{http.StatusUnauthorized, "Unauthorized: send a Kubernetes bearer token"}
 	}
 	wanted := authorizationv1.NonResourceAttributes{Verb: strings.ToLower(r.Method), Path: r.URL.Path}
 	digest := sha256.Sum256([]byte(token + "\n" + wanted.Verb + "\n" + wanted.Path))
 	key := string(digest[:])
-	if cached, found := g.verdicts.Get(key); found {
+	if cached, found := a.verdicts.Get(key); found {
 		return cached.(verdict)
 	}
 
-	reviewed, err, _ := g.reviews.Do(key, func() (any, error) {
-		// Other callers may be waiting for this review, so it outlives this one.
+	reviewed, err, _ := a.reviews.Do(key, func() (any, error) {
+		// Other callers may be waiting for this review, so it outlives this request.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), reviewTimeout)
 		defer cancel()
-		v, err := g.review(ctx, token, wanted)
+		v, err := a.review(ctx, token, wanted)
 		if err != nil {
-			g.log.Error(klog.FromContext(ctx), "review", err, "Cannot review a caller, so refusing it")
+			a.log.Error(klog.FromContext(ctx), "review", err, "Cannot review a caller, so refusing it")
 			return nil, err
 		}
-		g.verdicts.Add(key, v, verdictLifetime)
+		a.verdicts.Add(key, v, verdictLifetime)
 		return v, nil
 	})
 	if err != nil {
@@ -148,15 +152,19 @@ func (g *Guard) judge(r *http.Request) verdict {
 	return reviewed.(verdict)
 }
 
-func (g *Guard) review(ctx context.Context, token string, wanted authorizationv1.NonResourceAttributes) (verdict, error) {
-	if g.limiter.Wait(ctx) != nil {
+// review asks the cluster whose token this is, and whether that user may make the request.
+func (a *Authorizer) review(
+	ctx context.Context, token string, wanted authorizationv1.NonResourceAttributes,
+) (verdict, error) {
+	if a.limiter.Wait(ctx) != nil {
 		return verdict{}, fmt.Errorf("more than %d callers a second need a review: add replicas", reviewsPerSecond)
 	}
-	if err := g.inFlight.Acquire(ctx, 1); err != nil {
+	if err := a.inFlight.Acquire(ctx, 1); err != nil {
 		return verdict{}, err
 	}
-	defer g.inFlight.Release(1)
-	identity, err := g.tokens.Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	defer a.inFlight.Release(1)
+	tokenReview := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
+	identity, err := a.tokens.Create(ctx, tokenReview, metav1.CreateOptions{})
 	if err != nil {
 		return verdict{}, err
 	}
@@ -169,14 +177,17 @@ func (g *Guard) review(ctx context.Context, token string, wanted authorizationv1
 	for name, values := range user.Extra {
 		extra[name] = authorizationv1.ExtraValue(values)
 	}
-	access, err := g.access.Create(ctx, &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+	accessReview := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: extra, NonResourceAttributes: &wanted,
-	}}, metav1.CreateOptions{})
+	}}
+	access, err := a.access.Create(ctx, accessReview, metav1.CreateOptions{})
 	if err != nil {
 		return verdict{}, err
 	}
 	if !access.Status.Allowed {
-		return verdict{http.StatusForbidden, fmt.Sprintf("Forbidden: user %q needs the verb %q on the non-resource URL %.200q", user.Username, wanted.Verb, wanted.Path)}, nil
+		reason := fmt.Sprintf("Forbidden: user %q needs the verb %q on the non-resource URL %.200q",
+			user.Username, wanted.Verb, wanted.Path)
+		return verdict{http.StatusForbidden, reason}, nil
 	}
 	return verdict{}, nil
 }

@@ -20,9 +20,9 @@ import (
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 )
 
-// guarded serves its path behind a cluster that knows the token "good", and
+// protected serves its path behind a cluster that knows the token "good", and
 // allows that user to get /metrics.
-func guarded(t *testing.T, alwaysAllow ...string) (*fakeapi.Server, func(path, token string) int) {
+func protected(t *testing.T, alwaysAllow ...string) (*fakeapi.Server, func(path, token string) int) {
 	t.Helper()
 	api := fakeapi.New()
 	api.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
@@ -38,9 +38,9 @@ func guarded(t *testing.T, alwaysAllow ...string) (*fakeapi.Server, func(path, t
 	})
 	config := api.Config()
 	config.QPS, config.Burst = 100, 130
-	guard, err := NewGuard(config, alwaysAllow)
+	authorizer, err := NewAuthorizer(config, alwaysAllow)
 	expect.NoError(t, err)
-	handler := guard.Protect(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	handler := authorizer.Protect(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	return api, func(path, token string) int {
 		request, reply := httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+token)
@@ -49,8 +49,8 @@ func guarded(t *testing.T, alwaysAllow ...string) (*fakeapi.Server, func(path, t
 	}
 }
 
-func TestGuard(t *testing.T) {
-	_, get := guarded(t, "/readyz", "open/*")
+func TestAuthorizer(t *testing.T) {
+	_, get := protected(t, "/readyz", "open/*")
 	for _, tc := range []struct {
 		path, token string
 		want        int
@@ -63,9 +63,9 @@ func TestGuard(t *testing.T) {
 	}
 }
 
-func TestGuardCachesBrieflyAndFailsClosed(t *testing.T) {
+func TestAuthorizerCachesBrieflyAndFailsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api, get := guarded(t)
+		api, get := protected(t)
 		expect.Equal(t, "first", get("/metrics", "good"), 200)
 		api.Fail("create", "tokenreviews", syscall.ECONNREFUSED)
 		expect.Equal(t, "cached", get("/metrics", "good"), 200)
@@ -74,9 +74,9 @@ func TestGuardCachesBrieflyAndFailsClosed(t *testing.T) {
 	})
 }
 
-func TestGuardCacheIsBounded(t *testing.T) {
+func TestAuthorizerCacheIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api, get := guarded(t)
+		api, get := protected(t)
 		for i := range maxVerdicts + 1 {
 			get("/metrics", strconv.Itoa(i))
 		}
@@ -85,9 +85,9 @@ func TestGuardCacheIsBounded(t *testing.T) {
 	})
 }
 
-func TestGuardServesManyCallersAndBoundsItsReviews(t *testing.T) {
+func TestAuthorizerServesManyCallersAndBoundsItsReviews(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, get := guarded(t)
+		_, get := protected(t)
 		busy := func(callers int, prefix string) int64 {
 			var count atomic.Int64
 			var calls sync.WaitGroup
