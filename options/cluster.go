@@ -16,9 +16,12 @@ type Kubeconfig struct {
 // AddFlags binds the group to flags, at its defaults.
 func (o *Kubeconfig) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Kubeconfig, "kubeconfig", "",
-		"The kubeconfig of the home cluster. Defaults to $KUBECONFIG, then the pod's credentials, then ~/.kube/config. Outside a pod, --target-kubeconfig comes before all three.")
+		"The kubeconfig of the home cluster. "+
+			"Defaults to $KUBECONFIG, then the pod's credentials, then ~/.kube/config. "+
+			"Outside a pod, it defaults to --target-kubeconfig if that is set.")
 	fs.StringVar(&o.Context, "context", "", "The context to use for the home cluster, instead of the current one.")
-	fs.StringVar(&o.TargetKubeconfig, "target-kubeconfig", "", "The kubeconfig of the cluster to act on. Defaults to the home cluster's.")
+	fs.StringVar(&o.TargetKubeconfig, "target-kubeconfig", "",
+		"The kubeconfig of the cluster to act on. Defaults to the home cluster's.")
 	fs.StringVar(&o.TargetContext, "target-context", "", "The context to use for the target cluster.")
 }
 
@@ -35,11 +38,15 @@ type Target struct {
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *Target) AddFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&o.Namespace, "target-namespace", "", "Act in this namespace only, which needs no cluster-wide permission.")
-	fs.DurationVar(&o.ResyncPeriod, "target-cache-resync-period", 24*time.Hour, "How often every object is synced again without a change; 0 for never.")
-	fs.BoolVar(&o.DisableCache, "target-disable-cache", false, "Read objects from the API server in each sync, and watch only their metadata.")
+	fs.StringVar(&o.Namespace, "target-namespace", "",
+		"Act in this namespace only, which needs no cluster-wide permission.")
+	fs.DurationVar(&o.ResyncPeriod, "target-cache-resync-period", 24*time.Hour,
+		"How often every object is synced again even if it has not changed; 0 for never.")
+	fs.BoolVar(&o.DisableCache, "target-disable-cache", false,
+		"Read objects from the API server in each sync, and watch only their metadata.")
 	fs.Float32Var(&o.QPS, "kube-api-qps", 100, "Requests per second for each controller; negative for no limit.")
-	fs.IntVar(&o.Burst, "kube-api-burst", 130, "Requests that each controller may send at once, above its rate.")
+	fs.IntVar(&o.Burst, "kube-api-burst", 130,
+		"How many requests each controller may send in a burst, above --kube-api-qps.")
 }
 
 func (o *Target) validate(p *problems) {
@@ -48,7 +55,8 @@ func (o *Target) validate(p *problems) {
 	}
 	p.resync("target-cache-resync-period", o.ResyncPeriod)
 	qps := float64(o.QPS)
-	p.check(qps != 0 && !math.IsNaN(qps) && !math.IsInf(qps, 0), "kube-api-qps", "use a positive rate, or -1 for no limit")
+	isRate := qps != 0 && !math.IsNaN(qps) && !math.IsInf(qps, 0)
+	p.check(isRate, "kube-api-qps", "use a positive rate, or -1 for no limit")
 	if o.QPS > 0 {
 		p.atLeastOne("kube-api-burst", o.Burst)
 	}

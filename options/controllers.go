@@ -26,8 +26,10 @@ type TokenCleaner struct{ tokencleaner.Config }
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *TokenCleaner) AddFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&o.Namespace, "token-secret-namespace", metav1.NamespaceSystem, "The namespace of the bootstrap tokens, for the cleaner and the signer.")
-	fs.DurationVar(&o.ResyncPeriod, "token-secret-resync", 0, "How often every token is synced again without a change. Defaults to --target-cache-resync-period.")
+	fs.StringVar(&o.Namespace, "token-secret-namespace", metav1.NamespaceSystem,
+		"The namespace of the bootstrap tokens, for the cleaner and the signer.")
+	fs.DurationVar(&o.ResyncPeriod, "token-secret-resync", 0,
+		"How often every token is synced again even if it has not changed. Defaults to --target-cache-resync-period.")
 	fs.IntVar(&o.Workers, "concurrent-token-cleaner-syncs", 16, "How many tokens are handled at once.")
 	fs.DurationVar(&o.GracePeriod, "token-cleaner-grace-period", 0, "How long a token is kept after it has expired.")
 	fs.DurationVar(&o.MalformedGracePeriod, "token-cleaner-malformed-grace-period", time.Hour,
@@ -53,29 +55,41 @@ type RootCA struct {
 // AddAPIServerAddressesFlag adds the flag that the daemon shares with subcommands.
 func AddAPIServerAddressesFlag(fs *pflag.FlagSet, value *string) {
 	fs.StringVar(value, "api-server-addresses", "",
-		"The API servers that a root CA must verify: host:port separated by commas, endpoints for those of the Service kubernetes, "+
-			"or none to ask the kubeconfig's address 16 times. Defaults to endpoints in a pod of the target, and otherwise to none.")
+		"The API servers whose certificates a root CA must verify. "+
+			"Give host:port separated by commas, 'endpoints' for the addresses of the Service kubernetes, "+
+			"or 'none' to connect to the kubeconfig's address 16 times. "+
+			"Defaults to endpoints in a pod of the target, and otherwise to none.")
 }
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *RootCA) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.File, "root-ca-file", "",
-		"The PEM bundle to keep in every namespace. Without it, only ConfigMaps that are missing or hold no certificate are written.")
-	fs.Var(&namespacedName{&o.ConfigMap}, "root-ca-configmap", "The ConfigMap in the home cluster that holds the bundle, in place of --root-ca-file. An edit needs no kubelet to arrive.")
-	fs.StringVar(&o.ConfigMapKey, "root-ca-configmap-key", "ca.crt", "The key of --root-ca-configmap that holds the bundle.")
-	fs.BoolVar(&o.ClusterInfo, "root-ca-cluster-info", false, "Also keep the CA in kube-public/cluster-info, which joining nodes trust, equal to the bundle.")
+		"The PEM bundle to keep in every namespace. "+
+			"Without it, only ConfigMaps that are missing or hold no certificate are written.")
+	fs.Var(&namespacedName{&o.ConfigMap}, "root-ca-configmap",
+		"The ConfigMap in the home cluster that holds the bundle, in place of --root-ca-file. "+
+			"It is read through the API, so an edit does not wait for the kubelet.")
+	fs.StringVar(&o.ConfigMapKey, "root-ca-configmap-key", "ca.crt",
+		"The key of --root-ca-configmap that holds the bundle.")
+	fs.BoolVar(&o.ClusterInfo, "root-ca-cluster-info", false,
+		"Also write the bundle to kube-public/cluster-info, from which joining nodes learn the CA.")
 	AddAPIServerAddressesFlag(fs, &o.APIServerAddresses)
 	fs.IntVar(&o.Workers, "concurrent-root-ca-syncs", 16, "How many namespaces are handled at once.")
-	fs.BoolVar(&o.SkipVerify, "root-ca-skip-verify", false, "Publish a bundle even if, unlike the one now published, it does not verify the API server's certificate.")
-	fs.BoolVar(&o.ReplaceImmutable, "root-ca-replace-immutable", false, "Delete and recreate a ConfigMap that must change but is immutable.")
-	fs.StringVar(&o.ClusterTrustBundle, "root-ca-cluster-trust-bundle", "", "Also keep the certificates in the ClusterTrustBundle of this name.")
+	fs.BoolVar(&o.SkipVerify, "root-ca-skip-verify", false,
+		"Publish a new bundle even if it does not verify the API server's certificate, which can lock pods out.")
+	fs.BoolVar(&o.ReplaceImmutable, "root-ca-replace-immutable", false,
+		"Delete and recreate a ConfigMap that must change but is immutable.")
+	fs.StringVar(&o.ClusterTrustBundle, "root-ca-cluster-trust-bundle", "",
+		"Also keep the certificates in the ClusterTrustBundle of this name.")
 }
 
 func (o *RootCA) validate(p *problems) {
 	p.atLeastOne("concurrent-root-ca-syncs", o.Workers)
 	p.check(o.File == "" || o.ConfigMap.Name == "", "root-ca-configmap", "it cannot go with --root-ca-file: choose one")
-	p.check(o.ConfigMap.Name != bundle.ConfigMapName, "root-ca-configmap", "the publisher writes that ConfigMap: copy the bundle to one of another name")
-	p.check(o.ConfigMap.Name == "" || len(validation.IsConfigMapKey(o.ConfigMapKey)) == 0, "root-ca-configmap-key", "use letters, digits, '-', '_' and '.'")
+	p.check(o.ConfigMap.Name != bundle.ConfigMapName, "root-ca-configmap",
+		"the publisher writes that ConfigMap: copy the bundle to one of another name")
+	p.check(o.ConfigMap.Name == "" || len(validation.IsConfigMapKey(o.ConfigMapKey)) == 0, "root-ca-configmap-key",
+		"use letters, digits, '-', '_' and '.'")
 	if _, err := apiservers.ParseAddresses(o.APIServerAddresses); err != nil {
 		p.check(false, "api-server-addresses", err.Error())
 	}
@@ -89,13 +103,21 @@ type Prometheus struct{ promtoken.Config }
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *Prometheus) AddFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&o.URL, "prometheus-url", "", "Prometheus' address, with any port, path prefix and query. Turns the controller on.")
-	fs.Var(&headers{&o.Header}, "prometheus-header", "A header for every request to Prometheus, such as 'X-Scope-OrgID: team-a'. May be repeated. Its value is in no log.")
-	fs.StringVar(&o.CAFile, "prometheus-ca-file", "", "PEM roots to trust for Prometheus, beside the system's and the pod's.")
-	fs.Var(&namespacedName{&o.TokenSecret}, "prometheus-token-secret", "The Secret in the home cluster whose key prometheusAuthToken holds the token.")
-	fs.StringVar(&o.TokenFile, "prometheus-token-file", "", "The file that holds the token. With neither a file nor a Secret, the pod's own token is used.")
+	fs.StringVar(&o.URL, "prometheus-url", "",
+		"Prometheus' address, with any port, path prefix and query. "+
+			"Setting it turns the Prometheus token controller on.")
+	fs.Var(&headers{&o.Header}, "prometheus-header",
+		"A header for every request to Prometheus, such as 'X-Scope-OrgID: team-a'. May be repeated. "+
+			"Its value is never logged.")
+	fs.StringVar(&o.CAFile, "prometheus-ca-file", "",
+		"PEM roots to trust for Prometheus, beside the system's and the pod's.")
+	fs.Var(&namespacedName{&o.TokenSecret}, "prometheus-token-secret",
+		"The Secret in the home cluster whose key prometheusAuthToken holds the token.")
+	fs.StringVar(&o.TokenFile, "prometheus-token-file", "",
+		"The file that holds the token. With neither a file nor a Secret, the pod's own token is used.")
 	fs.BoolVar(&o.AllowHTTP, "prometheus-allow-http", false, "Send the token to an http:// URL, unencrypted.")
-	fs.DurationVar(&o.ProbeInterval, "prometheus-probe-interval", time.Minute, "How often the token is proved with a query.")
+	fs.DurationVar(&o.ProbeInterval, "prometheus-probe-interval", time.Minute,
+		"How often the token is tested with a query.")
 }
 
 func (o *Prometheus) validate(p *problems) {
@@ -106,7 +128,9 @@ func (o *Prometheus) validate(p *problems) {
 		p.check(false, "prometheus-header", err.Error())
 	}
 	if o.URL == "" {
-		p.check(!hasSecret && !hasFile && o.CAFile == "" && o.Header == nil, "prometheus-url", "it is missing, though other --prometheus flags are set: add it, or drop them")
+		untouched := !hasSecret && !hasFile && o.CAFile == "" && o.Header == nil
+		p.check(untouched, "prometheus-url",
+			"it is missing, though other --prometheus flags are set: add it, or drop them")
 		return
 	}
 	address, err := promtoken.ParseURL(o.URL)
@@ -123,10 +147,15 @@ type TokenRequestor struct{ tokenrequestor.Config }
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *TokenRequestor) AddFlags(fs *pflag.FlagSet) {
-	fs.StringSliceVar(&o.Namespaces, "token-requestor-namespaces", nil, "The only namespaces in which Secrets are filled, or '*' for all, which needs cluster-wide permissions. The controller requires it.")
-	fs.DurationVar(&o.MaxTTL, "token-requestor-max-ttl", 24*time.Hour, "The longest lifetime that a Secret may ask for.")
-	fs.StringSliceVar(&o.Audiences, "token-requestor-audiences", nil, "The audiences that a Secret may ask for. One that names none gets the API server's own.")
-	fs.IntVar(&o.Workers, "concurrent-token-requestor-syncs", 4, "How many Secrets are handled at once. One namespace gets up to half of that.")
+	fs.StringSliceVar(&o.Namespaces, "token-requestor-namespaces", nil,
+		"The namespaces in which Secrets may request tokens, or '*' for all, which needs cluster-wide permissions. "+
+			"Required by the token requestor.")
+	fs.DurationVar(&o.MaxTTL, "token-requestor-max-ttl", 24*time.Hour,
+		"The longest token lifetime that a Secret may ask for.")
+	fs.StringSliceVar(&o.Audiences, "token-requestor-audiences", nil,
+		"The audiences that a Secret may ask for. A Secret that names no audience gets the API server's own.")
+	fs.IntVar(&o.Workers, "concurrent-token-requestor-syncs", 4,
+		"How many Secrets are handled at once. One namespace may use up to half of these workers.")
 }
 
 func (o *TokenRequestor) validate(p *problems) {
@@ -139,7 +168,7 @@ func (o *TokenRequestor) validate(p *problems) {
 	p.atLeastOne("concurrent-token-requestor-syncs", o.Workers)
 }
 
-// KubeconfigIssuer configures the kubeconfig issuer: its part at home, and that for each target.
+// KubeconfigIssuer configures the kubeconfig issuer: both its part in the home cluster and its part for each target.
 type KubeconfigIssuer struct {
 	kubeconfigissuer.RequestsConfig
 	kubeconfigissuer.Config
@@ -147,11 +176,16 @@ type KubeconfigIssuer struct {
 
 // AddFlags binds the group to flags, at its defaults.
 func (o *KubeconfigIssuer) AddFlags(fs *pflag.FlagSet) {
-	fs.StringSliceVar(&o.Namespaces, "kubeconfig-issuer-namespaces", nil, "The only namespaces at home in which Secrets get kubeconfigs, or '*' for all. The controller requires it.")
+	fs.StringSliceVar(&o.Namespaces, "kubeconfig-issuer-namespaces", nil,
+		"The home cluster's namespaces in which Secrets may request kubeconfigs, or '*' for all. "+
+			"Required by the kubeconfig issuer.")
 	fs.StringSliceVar(&o.AccountNamespaces, "kubeconfig-issuer-account-namespaces", []string{"*"},
-		"The target's namespaces whose accounts may be issued. In a fleet, a Secret's credkeeper.dev/issue-from replaces it.")
-	fs.DurationVar(&o.MaxTTL, "kubeconfig-issuer-max-ttl", 30*24*time.Hour, "The longest lifetime that a Secret may ask for.")
-	fs.IntVar(&o.Workers, "concurrent-kubeconfig-issuer-syncs", 4, "How many Secrets are handled at once for each target. One namespace gets up to half of that.")
+		"The target's namespaces for whose service accounts kubeconfigs may be issued. "+
+			"In a fleet, the annotation credkeeper.dev/issue-from on a target's Secret overrides this.")
+	fs.DurationVar(&o.MaxTTL, "kubeconfig-issuer-max-ttl", 30*24*time.Hour,
+		"The longest token lifetime that a Secret may ask for.")
+	fs.IntVar(&o.Workers, "concurrent-kubeconfig-issuer-syncs", 4,
+		"How many Secrets are handled at once for each target. One namespace may use up to half of these workers.")
 }
 
 func (o *KubeconfigIssuer) validate(p *problems) {

@@ -23,7 +23,7 @@ const (
 
 const maxShards = 256
 
-// Fleet says which Secrets at home are targets.
+// Fleet says which Secrets in the home cluster are targets.
 type Fleet struct {
 	// Namespaces is empty without a fleet, and may be the one item "*".
 	Namespaces    []string
@@ -37,21 +37,27 @@ type Fleet struct {
 // AddFlags binds the group to flags, at its defaults.
 func (o *Fleet) AddFlags(fs *pflag.FlagSet) {
 	fs.StringSliceVar(&o.Namespaces, "fleet-namespaces", nil,
-		"A fleet, in place of one target: the home cluster's namespaces that hold a kubeconfig Secret for each target, or '*' for all.")
+		"Act on a fleet of clusters in place of one target. "+
+			"Lists the home cluster's namespaces that hold the targets' kubeconfig Secrets, or is '*' for all.")
 	fs.StringVar(&o.Selector, "fleet-selector", "",
-		"The labels of those Secrets. Defaults to credkeeper.dev/fleet-target=true, and with --fleet-source=cluster-api to any.")
-	fs.StringVar(&o.Source, "fleet-source", SourceSecrets, "secrets for every Secret that matches, or cluster-api for just the CLUSTER-kubeconfig of each Cluster API cluster.")
+		"The label selector for the targets' Secrets. "+
+			"Defaults to credkeeper.dev/fleet-target=true, or to no selector with --fleet-source=cluster-api.")
+	fs.StringVar(&o.Source, "fleet-source", SourceSecrets,
+		"Which Secrets are targets: 'secrets' for every Secret that matches the selector, "+
+			"or 'cluster-api' for only the CLUSTER-kubeconfig of each Cluster API cluster.")
 	fs.StringVar(&o.KubeconfigKey, "fleet-kubeconfig-key", "",
-		"The key that holds the kubeconfig. Defaults to the first of kubeconfig, value, value.yaml, config, admin.svc and admin.conf.")
-	fs.BoolVar(&o.AllowProxyURL, "fleet-allow-proxy-url", false, "Let a Secret's kubeconfig name a proxy.")
+		"The key of a target's Secret that holds the kubeconfig. "+
+			"Defaults to the first of kubeconfig, value, value.yaml, config, admin.svc and admin.conf.")
+	fs.BoolVar(&o.AllowProxyURL, "fleet-allow-proxy-url", false, "Allow a proxy-url in a target's kubeconfig.")
 	o.Shard = Shard{Count: 1}
-	fs.Var(&o.Shard, "fleet-shard", "Take only the targets of shard I, counted from 0, out of N. Each shard has its own Lease.")
+	fs.Var(&o.Shard, "fleet-shard",
+		"Split the fleet into N shards, and act only on shard I, counted from 0. Each shard has its own Lease.")
 }
 
 // Enabled reports whether there is a fleet.
 func (o *Fleet) Enabled() bool { return len(o.Namespaces) > 0 }
 
-// NameLease sets the flag that names the Lease to the name of the shard's own. Call it once, after parsing.
+// NameLease sets --leader-elect-resource-name to the name of this shard's Lease. Call it once, after parsing.
 func (o *Fleet) NameLease(fs *pflag.FlagSet) {
 	flag, name := fs.Lookup("leader-elect-resource-name"), "credkeeper-fleet"
 	if !o.Enabled() || flag == nil {
@@ -68,35 +74,40 @@ func (o *Fleet) NameLease(fs *pflag.FlagSet) {
 }
 
 // Validate returns all that is wrong with the fleet's flags, for a command that has few others.
-func (o *Fleet) Validate(where Kubeconfig) error {
+func (o *Fleet) Validate(clusters Kubeconfig) error {
 	var found problems
 	o.validate(&found)
-	o.validateWith(&found, where)
+	o.validateKubeconfig(&found, clusters)
 	return errors.Join(found...)
 }
 
 func (o *Fleet) validate(p *problems) {
 	if !o.Enabled() {
-		untouched := o.Selector == "" && o.KubeconfigKey == "" && !o.AllowProxyURL && o.Shard.Count <= 1 && cmp.Or(o.Source, SourceSecrets) == SourceSecrets
-		p.check(untouched, "fleet-namespaces", "it is missing, though other --fleet flags are set: add it, or drop them")
+		untouched := o.Selector == "" && o.KubeconfigKey == "" && !o.AllowProxyURL && o.Shard.Count <= 1 &&
+			cmp.Or(o.Source, SourceSecrets) == SourceSecrets
+		p.check(untouched, "fleet-namespaces",
+			"it is missing, though other --fleet flags are set: add it, or drop them")
 		return
 	}
 	p.namespaces("fleet-namespaces", o.Namespaces)
 	if _, err := labels.Parse(o.Selector); err != nil {
 		p.check(false, "fleet-selector", fmt.Sprintf("write it like team=a,stage!=test: %v", err))
 	}
-	p.check(o.Selector == "" || strings.TrimSpace(o.Selector) != "", "fleet-selector", "it is blank, which would match every Secret: name a label")
-	p.check(slices.Contains([]string{SourceSecrets, SourceClusterAPI}, o.Source), "fleet-source", fmt.Sprintf("%q is unknown: use secrets or cluster-api", o.Source))
-	p.check(o.KubeconfigKey == "" || len(validation.IsConfigMapKey(o.KubeconfigKey)) == 0, "fleet-kubeconfig-key", "use letters, digits, '-', '_' and '.'")
+	p.check(o.Selector == "" || strings.TrimSpace(o.Selector) != "", "fleet-selector",
+		"it is blank, which would match every Secret: name a label")
+	p.check(slices.Contains([]string{SourceSecrets, SourceClusterAPI}, o.Source), "fleet-source",
+		fmt.Sprintf("%q is unknown: use secrets or cluster-api", o.Source))
+	p.check(o.KubeconfigKey == "" || len(validation.IsConfigMapKey(o.KubeconfigKey)) == 0, "fleet-kubeconfig-key",
+		"use letters, digits, '-', '_' and '.'")
 }
 
-func (o *Fleet) validateWith(p *problems, where Kubeconfig) {
+func (o *Fleet) validateKubeconfig(p *problems, clusters Kubeconfig) {
 	const why = "it cannot go with --fleet-namespaces, whose Secrets name the targets: drop one"
-	p.check(!o.Enabled() || where.TargetKubeconfig == "", "target-kubeconfig", why)
-	p.check(!o.Enabled() || where.TargetContext == "", "target-context", why)
+	p.check(!o.Enabled() || clusters.TargetKubeconfig == "", "target-kubeconfig", why)
+	p.check(!o.Enabled() || clusters.TargetContext == "", "target-context", why)
 }
 
-// validateRootCA refuses what can only be true of one cluster.
+// validateRootCA refuses the publisher's flags that can describe only a single cluster.
 func (o *Fleet) validateRootCA(p *problems, rootCA RootCA) {
 	if !o.Enabled() {
 		return
@@ -123,7 +134,8 @@ func (s *Shard) Set(text string) error {
 	index, indexErr := strconv.Atoi(before)
 	count, countErr := strconv.Atoi(after)
 	if indexErr != nil || countErr != nil || index < 0 || index >= count || count > maxShards {
-		return fmt.Errorf("write it as I/N, with I from 0 to N-1 and N up to %d: three shards are 0/3, 1/3 and 2/3", maxShards)
+		return fmt.Errorf("write it as I/N, with I from 0 to N-1 and N up to %d: "+
+			"three shards are 0/3, 1/3 and 2/3", maxShards)
 	}
 	*s = Shard{Index: index, Count: count}
 	return nil

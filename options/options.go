@@ -69,24 +69,27 @@ func New() (*Options, cliflag.NamedFlagSets) {
 	return o, flags
 }
 
-// Validate returns all that is wrong, one line for each flag, with its mend.
+// Validate returns all that is wrong, with one line for each flag that says how to fix it.
 func (o *Options) Validate() error {
 	var found problems
 	for _, s := range o.sections() {
 		s.group.validate(&found)
 	}
-	o.Fleet.validateWith(&found, o.Kubeconfig)
+	o.Fleet.validateKubeconfig(&found, o.Kubeconfig)
 	o.Fleet.validateRootCA(&found, o.RootCA)
-	found.check(!o.RootCA.ClusterInfo || o.RootCA.File != "" || o.RootCA.ConfigMap.Name != "" || o.Fleet.Enabled(), "root-ca-cluster-info",
+	hasBundle := o.RootCA.File != "" || o.RootCA.ConfigMap.Name != "" || o.Fleet.Enabled()
+	found.check(!o.RootCA.ClusterInfo || hasBundle, "root-ca-cluster-info",
 		"there is no bundle to put there: set --root-ca-configmap or --root-ca-file")
 	found.check(o.RootCA.ClusterTrustBundle == "" || o.Target.Namespace == "", "root-ca-cluster-trust-bundle",
 		"it is cluster-wide, so it cannot go with --target-namespace: drop one")
 	found.check(!o.RootCA.ClusterInfo || o.Target.Namespace == "", "root-ca-cluster-info",
 		"it concerns the whole cluster, so it cannot go with --target-namespace: drop one")
-	found.check(!o.Gateway.Enabled || o.Serving.SecurePort != 0, "prometheus-gateway", "it is served on the HTTPS port: set --secure-port")
+	found.check(!o.Gateway.Enabled || o.Serving.SecurePort != 0, "prometheus-gateway",
+		"it is served on the HTTPS port: set --secure-port")
 	return errors.Join(found...)
 }
 
+// problems collects what is wrong with the flags.
 type problems []error
 
 // check records a problem with a flag, unless ok.
@@ -118,14 +121,15 @@ func (p *problems) namespace(flag, value string) {
 		fmt.Sprintf("%q is not a namespace's name: use up to 63 lower-case letters, digits and '-'", value))
 }
 
-// namespaces takes a list, or the one item "*".
+// namespaces accepts a list of namespaces, or the one item "*".
 func (p *problems) namespaces(flag string, values []string) {
 	for _, namespace := range values {
 		if namespace != "*" {
 			p.namespace(flag, namespace)
 		}
 	}
-	p.check(len(values) == 1 || !slices.Contains(values, "*"), flag, "'*' already means every namespace: give it alone, or list namespaces")
+	p.check(len(values) == 1 || !slices.Contains(values, "*"), flag,
+		"'*' already means every namespace: give it alone, or list namespaces")
 }
 
 func (p *problems) objectName(flag, value string) {

@@ -29,7 +29,7 @@ func (o *Generic) AddFlags(fs *pflag.FlagSet) {
 	fs.BoolVar(&o.DryRun, "dry-run", false, "Log each write instead of making it. Takes no Lease and records no Event.")
 }
 
-// validate leaves --controllers to the owner of the table of controllers.
+// validate does not check --controllers, since only the package app knows the controllers' names.
 func (o *Generic) validate(*problems) {}
 
 // LeaderElection is component-base's configuration, with credkeeper's defaults.
@@ -49,15 +49,19 @@ func (o *LeaderElection) AddFlags(fs *pflag.FlagSet) {
 		ResourceName:  "credkeeper",
 	}
 	configoptions.BindLeaderElectionFlags(&o.LeaderElectionConfiguration, fs)
-	for name, usage := range map[string]string{
-		"leader-elect":                    "Write only while holding a Lease in the target cluster, or for a fleet at home, so that replicas can stand by.",
-		"leader-elect-lease-duration":     "How long a standby waits for a Lease that is neither renewed nor released.",
-		"leader-elect-renew-deadline":     "How long the leader goes on working without a successful renewal.",
-		"leader-elect-retry-period":       "The time between renewals, and between a standby's tries.",
-		"leader-elect-resource-lock":      "The kind of lock. Only 'leases' is supported.",
-		"leader-elect-resource-name":      "The name of the Lease. For a fleet it defaults to credkeeper-fleet, and each shard but 0 adds its number.",
-		"leader-elect-resource-namespace": "The namespace of the Lease. Defaults to --target-namespace, or else kube-system. For a fleet it defaults to kube-system.",
-	} {
+	usages := map[string]string{
+		"leader-elect": "Write only while holding a Lease, so that other replicas can stand by. " +
+			"The Lease is in the target cluster, or for a fleet in the home cluster.",
+		"leader-elect-lease-duration": "How long a standby waits for a Lease that is neither renewed nor released.",
+		"leader-elect-renew-deadline": "How long the leader goes on working without a successful renewal.",
+		"leader-elect-retry-period":   "The time between renewals, and between a standby's tries.",
+		"leader-elect-resource-lock":  "The kind of lock. Only 'leases' is supported.",
+		"leader-elect-resource-name": "The name of the Lease. For a fleet it defaults to credkeeper-fleet, " +
+			"and each shard but 0 appends its number.",
+		"leader-elect-resource-namespace": "The namespace of the Lease. Defaults to --target-namespace, " +
+			"or else kube-system. For a fleet it defaults to kube-system.",
+	}
+	for name, usage := range usages {
 		fs.Lookup(name).Usage = usage
 	}
 }
@@ -71,7 +75,8 @@ func (o *LeaderElection) validate(p *problems) {
 	p.check(lease.Truncate(time.Second) > renew, "leader-elect-lease-duration",
 		fmt.Sprintf("%v, in whole seconds, must be longer than --leader-elect-renew-deadline (%v)", lease, renew))
 	p.check(float64(renew) > leaderelection.JitterFactor*float64(retry), "leader-elect-renew-deadline",
-		fmt.Sprintf("%v must be longer than %v times --leader-elect-retry-period (%v)", renew, leaderelection.JitterFactor, retry))
+		fmt.Sprintf("%v must be longer than %v times --leader-elect-retry-period (%v)",
+			renew, leaderelection.JitterFactor, retry))
 	p.atLeast("leader-elect-retry-period", retry, 10*time.Millisecond)
 	p.check(o.ResourceLock == resourcelock.LeasesResourceLock, "leader-elect-resource-lock",
 		fmt.Sprintf("%q is not supported: use leases", o.ResourceLock))
@@ -90,7 +95,7 @@ type Logging struct {
 func (o *Logging) AddFlags(fs *pflag.FlagSet) {
 	o.LoggingConfiguration = *logsapi.NewLoggingConfiguration()
 	logsapi.AddFlags(&o.LoggingConfiguration, fs)
-	// The rest need a feature gate, which credkeeper does not have.
+	// Hide the flags that need a feature gate, which credkeeper does not have.
 	fs.VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = strings.HasPrefix(flag.Name, "log-json-") || strings.HasPrefix(flag.Name, "log-text-")
 	})

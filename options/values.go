@@ -21,7 +21,8 @@ func (n *namespacedName) String() string { return strings.Trim(n.value.String(),
 
 func (n *namespacedName) Set(text string) error {
 	namespace, name, _ := strings.Cut(text, "/")
-	if text != "" && len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+	valid := len(validation.IsDNS1123Label(namespace)) == 0 && len(validation.IsDNS1123Subdomain(name)) == 0
+	if text != "" && !valid {
 		return fmt.Errorf("write it as %s", n.Type())
 	}
 	*n.value = types.NamespacedName{Namespace: namespace, Name: name}
@@ -33,7 +34,7 @@ type headers struct{ value **http.Header }
 
 func (h *headers) Type() string { return "'Name: value'" }
 
-// String has the names alone, since /configz shows it.
+// String returns the headers' names without their values, since /configz shows the result.
 func (h *headers) String() string {
 	return strings.Join(slices.Sorted(maps.Keys(ptr.Deref(*h.value, nil))), ",")
 }
