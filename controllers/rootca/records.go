@@ -196,7 +196,9 @@ func (rs *records) notePermission(ctx context.Context, namespace string, err err
 
 // referenceTo names a namespace's ConfigMap in an Event. current is nil if the ConfigMap is missing.
 func referenceTo(namespace string, current *configMapSummary) corev1.ObjectReference {
-	reference := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: bundle.ConfigMapName}
+	reference := corev1.ObjectReference{
+		APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: bundle.ConfigMapName,
+	}
 	if current != nil {
 		reference.UID = current.objectUID()
 	}

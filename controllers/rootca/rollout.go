@@ -153,12 +153,9 @@ func (r *rollout) reportGuardFailure(ctx context.Context, s rolloutState, err er
 	if s.failingSince.IsZero() {
 		r.problems.Resolve(guardKey)
 	} else if err != nil && r.clock.Since(s.failingSince) >= guardGrace {
-		r.problems.Report(ctx, guardKey, events.Problem{
-			Reason: "RootCAGuardFailing",
-			Message: fmt.Sprintf(
-				"Not publishing the bundle %.12s, because it cannot be checked against the API servers", s.wanted.Digest),
-			Cause: err,
-		})
+		message := fmt.Sprintf("Not publishing the bundle %.12s, because it cannot be checked against the API servers",
+			s.wanted.Digest)
+		r.problems.Report(ctx, guardKey, events.Problem{Reason: "RootCAGuardFailing", Message: message, Cause: err})
 	}
 }
 

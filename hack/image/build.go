@@ -56,7 +56,8 @@ func platformOf(binary []byte) (v1.Platform, error) {
 		return v1.Platform{}, fmt.Errorf("is for %v: build it with GOARCH=amd64 or arm64", file.Machine)
 	}
 	if slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return v1.Platform{}, fmt.Errorf("needs a dynamic linker for %s, and the image has none: build it with CGO_ENABLED=0", architecture)
+		return v1.Platform{}, fmt.Errorf(
+			"needs a dynamic linker for %s, and the image has none: build it with CGO_ENABLED=0", architecture)
 	}
 	return v1.Platform{OS: "linux", Architecture: architecture}, nil
 }
@@ -106,7 +107,9 @@ func layer(entries ...entry) (v1.Layer, error) {
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
 	for _, e := range entries {
-		header := &tar.Header{Typeflag: tar.TypeReg, Name: e.path, Mode: e.mode, Size: int64(len(e.content)), ModTime: epoch}
+		header := &tar.Header{
+			Typeflag: tar.TypeReg, Name: e.path, Mode: e.mode, Size: int64(len(e.content)), ModTime: epoch,
+		}
 		if strings.HasSuffix(e.path, "/") {
 			header.Typeflag = tar.TypeDir
 		}

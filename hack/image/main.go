@@ -55,7 +55,7 @@ func (j job) run(ctx context.Context, report io.Writer) error {
 		if err != nil {
 			return err
 		}
-		// One archive each, since Docker's classic store takes one architecture to a name.
+		// One archive for each architecture, since Docker's classic store keeps only one under each name.
 		archive := filepath.Join(j.out, "credkeeper-"+platform.Architecture+".tar")
 		if err := tarball.WriteToFile(archive, name.MustParseReference(localName), image); err != nil {
 			return err
@@ -65,13 +65,15 @@ func (j job) run(ctx context.Context, report io.Writer) error {
 			return err
 		}
 		fmt.Fprintf(report, "%s holds %s for %s, with the image ID %s\n", archive, localName, platform, id)
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &platform}})
+		addendum := mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &platform}}
+		index = mutate.AppendManifests(index, addendum)
 	}
 	digest, err := index.Digest()
 	if err != nil {
 		return err
 	}
-	fmt.Fprintln(report, "An archive has no digest: `ctr images import` makes up one of its own. Only a pushed image has this")
+	fmt.Fprintln(report, "An archive has no digest: `ctr images import` makes up one of its own. "+
+		"Only a pushed image has this")
 	fmt.Fprintln(report, "digest:", digest)
 	if j.push == "" {
 		return nil

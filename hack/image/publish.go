@@ -16,12 +16,13 @@ import (
 
 var localImageLine = regexp.MustCompile(`(?m)^([ -]*image: )"?` + localName + `"?$`)
 
-// publish pushes index, and writes a manifest that runs exactly that.
+// publish pushes index, and writes a manifest that pins the image to its digest.
 func (j job) publish(ctx context.Context, index v1.ImageIndex, digest v1.Hash, report io.Writer) error {
 	// Strict, so that a short name never means a public registry by surprise.
 	tag, err := name.NewTag(j.push, name.StrictValidation)
 	if err != nil {
-		return fmt.Errorf("cannot push to %q (%w): write it in full, as registry.example.com/team/credkeeper:v1", j.push, err)
+		return fmt.Errorf("cannot push to %q (%w): "+
+			"write it in full, as registry.example.com/team/credkeeper:v1", j.push, err)
 	}
 	manifest, err := os.ReadFile(j.manifest)
 	if err != nil {
@@ -30,7 +31,8 @@ func (j job) publish(ctx context.Context, index v1.ImageIndex, digest v1.Hash, r
 	if !localImageLine.Match(manifest) {
 		return fmt.Errorf("%s does not run %s, so there is nothing to pin: run make generate", j.manifest, localName)
 	}
-	if err := remote.WriteIndex(tag, index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+	err = remote.WriteIndex(tag, index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	if err != nil {
 		return fmt.Errorf("pushing to %s: %w: check the name, and log in to the registry", tag, err)
 	}
 	pinned := tag.Digest(digest.String()).String()

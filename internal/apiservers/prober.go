@@ -25,7 +25,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// The values of an address list that are no host:port.
+// The keywords that may be given in place of a list of addresses.
 const (
 	Endpoints = "endpoints"
 	None      = "none"
@@ -34,16 +34,19 @@ const (
 const (
 	// InClusterName is a name by which pods know the API server.
 	InClusterName = "kubernetes.default.svc"
-	// noSNI is an address, for which a TLS client sends no name. That is how pods get the default certificate.
+	// noSNI is a server name that makes a TLS client send no SNI, because it is an IP address. Pods dial by IP,
+	// so they get the default certificate too.
 	noSNI = "0.0.0.0"
-	// Thorough is how many connections it takes to meet every server behind a load balancer, most likely.
+	// Thorough is how many connections are very likely to reach every server behind a load balancer.
 	Thorough = 16
+	// parallel is how many connections are open at once on one route.
 	parallel = 2
-	// departureGrace is how long an address that has left the EndpointSlice is still asked. A server leaves while it restarts.
+	// departureGrace is how long an address that has left the EndpointSlice is still asked.
+	// A server leaves the slice while it restarts.
 	departureGrace = 15 * time.Minute
 )
 
-// Cluster is the connection through which to ask.
+// Cluster is the connection through which the API servers are reached.
 type Cluster interface {
 	Config(client string) *rest.Config
 	Server() string
@@ -57,30 +60,43 @@ func ParseAddresses(list string) (addresses []string, err error) {
 	}
 	for address := range strings.SplitSeq(list, ",") {
 		address = strings.TrimSpace(address)
-		host, port, err := net.SplitHostPort(address)
-		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 || host == "" || strings.ContainsAny(host, "/@ ") {
-			return nil, errors.New("write it as host:port,host:port with no scheme, or as the one word endpoints or none")
+		if !isHostPort(address) {
+			return nil, errors.New(
+				"write it as host:port,host:port with no scheme, or as the one word endpoints or none")
 		}
 		addresses = append(addresses, address)
 	}
 	return addresses, nil
 }
 
+func isHostPort(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || host == "" || strings.ContainsAny(host, "/@ ") {
+		return false
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && number != 0
+}
+
 // Prober asks the API servers for their certificates.
 type Prober struct {
 	cluster Cluster
-	listed  []string
-	// endpoints is nil unless the addresses come from there. optional lets it go without the permission.
+	// listed holds the addresses that were configured.
+	listed []string
+	// endpoints is nil unless the addresses come from the EndpointSlice.
 	endpoints discoveryv1client.EndpointSliceInterface
-	optional  bool
-	fellBack  atomic.Bool
+	// optional makes the Prober sample the connection's own address if the EndpointSlice is forbidden or missing.
+	optional bool
+	// fellBack is set once that fallback has been logged.
+	fellBack atomic.Bool
 
 	mu sync.Mutex
 	// lastListed holds when each address was last in the EndpointSlice.
 	lastListed map[string]time.Time
 }
 
-// NewProber takes a list as ParseAddresses does. In a pod of the cluster, an empty one means Endpoints where RBAC allows it.
+// NewProber returns a Prober for a list in the form that ParseAddresses takes. In a pod of the cluster, an empty list
+// means Endpoints if RBAC allows that.
 func NewProber(c Cluster, list string, inPod bool) (*Prober, error) {
 	listed, err := ParseAddresses(list)
 	if err != nil {
@@ -100,10 +116,11 @@ func NewProber(c Cluster, list string, inPod bool) (*Prober, error) {
 // UsesEndpoints reports whether the addresses come from the EndpointSlice.
 func (p *Prober) UsesEndpoints() bool { return p.endpoints != nil }
 
-// Probe is a thorough Sample.
+// Probe calls Sample with Thorough.
 func (p *Prober) Probe(ctx context.Context) Survey { return p.Sample(ctx, Thorough) }
 
-// Sample asks each known address, or else the connection's own that many times.
+// Sample collects the certificates at each known address. If no address is known, it connects to the connection's own
+// address samples times, to reach the several servers behind a load balancer.
 func (p *Prober) Sample(ctx context.Context, samples int) Survey {
 	addresses, err := p.addresses(ctx)
 	survey := Survey{Sampled: len(addresses) == 0}
@@ -119,7 +136,8 @@ func (p *Prober) Sample(ctx context.Context, samples int) Survey {
 	}
 	asking.Wait()
 	for _, answer := range answers {
-		survey.Chains, survey.Failures = append(survey.Chains, answer.Chains...), append(survey.Failures, answer.Failures...)
+		survey.Chains = append(survey.Chains, answer.Chains...)
+		survey.Failures = append(survey.Failures, answer.Failures...)
 	}
 	survey.sort()
 	return survey
@@ -155,15 +173,17 @@ func (p *Prober) ask(ctx context.Context, r route, survey *Survey) {
 	}
 	_ = group.Wait() // It has no error to return.
 	if len(failures) > 0 && (r.mustAnswer || answered) {
-		survey.Failures = append(survey.Failures, fmt.Errorf("cannot reach the API server at %s: %w", r.label, failures[0]))
+		failure := fmt.Errorf("cannot reach the API server at %s: %w", r.label, failures[0])
+		survey.Failures = append(survey.Failures, failure)
 	}
 }
 
-// route is one way to reach a server. Its address is empty for the connection's own.
+// route is one way to reach a server. An empty address stands for the connection's own address.
 type route struct {
 	label, address, serverName string
 	connections                int
-	// mustAnswer is not set for a name that a load balancer in front may refuse for good.
+	// mustAnswer makes it a failure if no connection succeeds. It is not set for a server name that a load balancer
+	// may always refuse.
 	mustAnswer bool
 }
 
@@ -187,7 +207,8 @@ func (p *Prober) routes(addresses []string, samples int) (routes []route) {
 		route{label: own + " as " + InClusterName, serverName: InClusterName, connections: connections})
 }
 
-// addresses returns the last known ones with an error, since a lockout also keeps us from reading them.
+// addresses returns the API servers' addresses. If the EndpointSlice cannot be read, it returns the last known
+// addresses along with the error, since a lockout also keeps us from reading the slice.
 func (p *Prober) addresses(ctx context.Context) ([]string, error) {
 	if p.endpoints == nil {
 		return p.listed, nil
@@ -206,7 +227,8 @@ func (p *Prober) addresses(ctx context.Context) ([]string, error) {
 		return slices.Sorted(maps.Keys(p.lastListed)), err
 	case p.optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)):
 		if !p.fellBack.Swap(true) {
-			klog.FromContext(ctx).Info("Cannot list the API servers, so asking the one address several times", "err", err)
+			klog.FromContext(ctx).Info(
+				"Cannot list the API servers, so asking the one address several times", "err", err)
 		}
 		return nil, nil
 	}

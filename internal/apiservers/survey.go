@@ -13,11 +13,11 @@ import (
 
 // Survey is what the API servers presented.
 type Survey struct {
-	// Chains has each distinct one of each route. It is empty for a server without TLS.
+	// Chains has the distinct chains of each route. It is empty for a server without TLS.
 	Chains []Chain
 	// Failures name the servers that could not be asked.
 	Failures []error
-	// Addresses is how many were known.
+	// Addresses is how many addresses were known.
 	Addresses int
 	// Sampled is set if no addresses are known, so that a server may have been missed.
 	Sampled bool
@@ -51,17 +51,22 @@ func (s *Survey) add(r route, certificates []*x509.Certificate) {
 
 // sort keeps messages the same from one survey to the next, with listed addresses first.
 func (s *Survey) sort() {
-	rank := map[bool]int{true: 0, false: 1}
+	listedFirst := map[bool]int{true: 0, false: 1}
 	slices.SortFunc(s.Chains, func(a, b Chain) int {
-		return cmp.Or(rank[a.Listed]-rank[b.Listed], cmp.Compare(a.Route, b.Route), bytes.Compare(a.Certificates[0].Raw, b.Certificates[0].Raw))
+		return cmp.Or(
+			cmp.Compare(listedFirst[a.Listed], listedFirst[b.Listed]),
+			cmp.Compare(a.Route, b.Route),
+			bytes.Compare(a.Certificates[0].Raw, b.Certificates[0].Raw),
+		)
 	})
 	slices.SortFunc(s.Failures, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
 }
 
-// Unverified returns the chains that b does not verify and that pods are likely
-// to get, without the certificate that a load balancer shows to the outside.
+// Unverified returns the chains that pods are likely to get and that b does not verify. It leaves out a certificate
+// that a load balancer shows only to the outside, unless b verifies no chain at all.
 func (s Survey) Unverified(b *bundle.Bundle, now time.Time) []Chain {
-	failing := slices.DeleteFunc(slices.Clone(s.Chains), func(c Chain) bool { return b.Trust(c.Certificates, now) != bundle.Untrusted })
+	verified := func(c Chain) bool { return b.Trust(c.Certificates, now) != bundle.Untrusted }
+	failing := slices.DeleteFunc(slices.Clone(s.Chains), verified)
 	if len(failing) == len(s.Chains) {
 		return failing
 	}

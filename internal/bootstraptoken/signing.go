@@ -9,21 +9,26 @@ import (
 	bootstrapsecrets "k8s.io/cluster-bootstrap/util/secrets"
 )
 
-// SigningID returns a token's ID if it is well formed and meant to sign cluster-info, whether or not it has expired.
+// SigningID returns a token's ID, and reports whether the token is well formed and meant to sign cluster-info.
+// It does not look at the expiration.
 func SigningID(secret *corev1.Secret) (id string, signs bool) {
 	get := func(key string) string { return bootstrapsecrets.GetData(secret, key) }
-	id, named := bootstrapsecrets.ParseName(secret.Name)
-	return id, named && secret.Type == bootstrapapi.SecretTypeBootstrapToken && id == get(bootstrapapi.BootstrapTokenIDKey) &&
-		get(bootstrapapi.BootstrapTokenSecretKey) != "" && get(bootstrapapi.BootstrapTokenUsageSigningKey) == "true"
+	id, hasTokenName := bootstrapsecrets.ParseName(secret.Name)
+	wellFormed := hasTokenName &&
+		secret.Type == bootstrapapi.SecretTypeBootstrapToken &&
+		get(bootstrapapi.BootstrapTokenIDKey) == id &&
+		get(bootstrapapi.BootstrapTokenSecretKey) != ""
+	return id, wellFormed && get(bootstrapapi.BootstrapTokenUsageSigningKey) == "true"
 }
 
 // SignatureKey is the key of cluster-info that holds a token's signature.
 func SignatureKey(id string) string { return bootstrapapi.JWSSignatureKeyPrefix + id }
 
-// Sign returns a token's signature of cluster-info's kubeconfig. It is the same bytes whoever computes it.
+// Sign returns a token's signature of cluster-info's kubeconfig. Every signer computes the same bytes.
 func Sign(secret *corev1.Secret, kubeconfig string) (string, error) {
-	get := func(key string) string { return bootstrapsecrets.GetData(secret, key) }
-	return jws.ComputeDetachedSignature(kubeconfig, get(bootstrapapi.BootstrapTokenIDKey), get(bootstrapapi.BootstrapTokenSecretKey))
+	id := bootstrapsecrets.GetData(secret, bootstrapapi.BootstrapTokenIDKey)
+	key := bootstrapsecrets.GetData(secret, bootstrapapi.BootstrapTokenSecretKey)
+	return jws.ComputeDetachedSignature(kubeconfig, id, key)
 }
 
 // Usable reports whether the API server would accept the token at the given time.

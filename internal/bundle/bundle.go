@@ -24,7 +24,7 @@ type Digest [sha256.Size]byte
 
 // DigestOf returns the SHA-256 of content.
 func DigestOf(content string) Digest {
-	// Hashing in pieces spares a copy of a bundle that is seen once per namespace.
+	// Hashing in pieces avoids copying the bundle, which is hashed once for each namespace.
 	hash := sha256.New()
 	var piece [4096]byte
 	for content != "" {
@@ -48,11 +48,12 @@ type Bundle struct {
 	Skipped []string
 }
 
-// LogSkipped tells of the blocks that Go clients do not read, if there are any.
+// LogSkipped logs the blocks that Go clients do not read, if there are any.
 func (b *Bundle) LogSkipped(logger klog.Logger) {
 	const most = 10
 	if len(b.Skipped) > 0 {
-		logger.Info("The CA bundle has blocks that Go clients skip", "count", len(b.Skipped), "blocks", b.Skipped[:min(len(b.Skipped), most)])
+		logger.Info("The CA bundle has blocks that Go clients skip",
+			"count", len(b.Skipped), "blocks", b.Skipped[:min(len(b.Skipped), most)])
 	}
 }
 

@@ -17,7 +17,7 @@ type Latest struct {
 	changed chan struct{}
 }
 
-// Set takes a good bundle.
+// Set replaces the bundle, and clears any refusal.
 func (l *Latest) Set(b *Bundle) { l.update(func() { l.pem, l.refused = b.PEM, nil }) }
 
 // Refuse keeps the bundle, and notes why newer content could not be taken.
@@ -63,7 +63,7 @@ func (f *File) reload() error {
 	return err
 }
 
-// Follow hands spawn the task that keeps Current up to date.
+// Follow keeps Current up to date with the file, in a task that spawn runs.
 func (f *File) Follow(metrics prometheus.Registerer, spawn func(task func(context.Context))) error {
 	return files.Follower{
 		Name:   "root-ca",

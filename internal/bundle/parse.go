@@ -19,12 +19,13 @@ import (
 const beginMarker = "-----BEGIN"
 
 var (
-	// privateKeyMarker has capitals or dashes, unlike a sentence about a key.
-	privateKeyMarker = regexp.MustCompile(`(\b(BEGIN|END)[A-Z0-9 ]* PRIVATE KEY)|(?i:--(BEGIN|END)[A-Z0-9 ]* PRIVATE KEY)`)
-	// anyMarker also finds a block that was commented out.
+	// privateKeyMarker finds a key's first or last line. It needs capitals or dashes, so a sentence does not match.
+	privateKeyMarker = regexp.MustCompile(
+		`(\b(BEGIN|END)[A-Z0-9 ]* PRIVATE KEY)|(?i:--(BEGIN|END)[A-Z0-9 ]* PRIVATE KEY)`)
+	// anyMarker finds the start and the type of a block, even of a block that was commented out.
 	anyMarker = regexp.MustCompile(`-----BEGIN ([\w .]{1,64})-----`)
 	// strayMarker finds what is left of a block: a marker at the start of a line, even with its dashes mangled.
-	// One in a sentence or a comment is only text.
+	// A marker in a sentence or a comment is only text.
 	strayMarker = regexp.MustCompile(`(?m)^[^\pL\pN#;/\n]*(-----(BEGIN|END)|(BEGIN|END) CERTIFICATE[^\pL\n]*$)`)
 )
 
@@ -35,8 +36,8 @@ var publicTypes = []string{
 	"CERTIFICATE REQUEST", "NEW CERTIFICATE REQUEST", "PUBLIC KEY", "RSA PUBLIC KEY", "DH PARAMETERS", "EC PARAMETERS",
 }
 
-// Parse accepts what kube-controller-manager does, but for content that may hold a
-// secret or has lost a certificate. Errors quote nothing but a certificate's subject.
+// Parse reads a PEM bundle. It accepts what kube-controller-manager accepts, except for content that may hold a secret
+// or has lost a certificate. Its errors quote nothing of the content but a certificate's subject.
 func Parse(content string) (*Bundle, error) {
 	if err := checkText(content); err != nil {
 		return nil, err
@@ -45,13 +46,15 @@ func Parse(content string) (*Bundle, error) {
 	seen := map[string]bool{}
 	for rest, line := []byte(content), 1; ; {
 		block, after := pem.Decode(rest)
+		// between is the text that pem.Decode has passed over: all before the block, or all the rest at the end.
 		between := rest
 		if block != nil {
 			between = rest[:bytes.LastIndex(rest[:len(rest)-len(after)], []byte(beginMarker))]
 		}
 		lineAt := func(offset int) int { return line + bytes.Count(rest[:offset], []byte("\n")) }
 		if at := brokenBlock(between); at >= 0 {
-			return nil, fmt.Errorf("the PEM block at line %d is cut, indented or corrupt: copy the certificate again, whole", lineAt(at))
+			return nil, fmt.Errorf(
+				"the PEM block at line %d is cut, indented or corrupt: copy the certificate again, whole", lineAt(at))
 		}
 		for _, at := range anyMarker.FindAllSubmatchIndex(between, -1) {
 			if !slices.Contains(publicTypes, string(between[at[2]:at[3]])) {
@@ -61,7 +64,8 @@ func Parse(content string) (*Bundle, error) {
 		if block == nil {
 			break
 		}
-		switch certificate, err := certificateIn(block); {
+		certificate, err := certificateIn(block)
+		switch {
 		case errors.Is(err, errSkipped):
 			parsed.Skipped = append(parsed.Skipped, fmt.Sprintf("%s at line %d", block.Type, lineAt(len(between))))
 		case err != nil:
@@ -76,11 +80,13 @@ func Parse(content string) (*Bundle, error) {
 	case len(parsed.Certificates) > 0:
 		return parsed, nil
 	case len(parsed.Skipped) > 0:
-		return nil, fmt.Errorf("it holds no certificate that Go clients read, and they skip the %s: add a plain CERTIFICATE", parsed.Skipped[0])
+		return nil, fmt.Errorf("it holds no certificate that Go clients read, and they skip the %s: "+
+			"add a plain CERTIFICATE", parsed.Skipped[0])
 	}
 	return nil, errors.New("it holds no certificate: it needs at least one PEM block of type CERTIFICATE")
 }
 
+// checkText refuses content that is too large, holds a private key, or is not plain text.
 func checkText(content string) error {
 	// Every private key in DER has this version field. One final NUL is only the end of a C string.
 	const derVersion = "\x02\x01"
@@ -92,7 +98,8 @@ func checkText(content string) error {
 	case strings.HasPrefix(content, "\x30\x82") || strings.HasPrefix(content, "\x30\x81"):
 		return errors.New("it is DER, not PEM: convert it with `openssl x509 -inform der`")
 	case strings.Contains(strings.TrimSuffix(content, "\x00"), "\x00") || strings.Contains(content, derVersion):
-		return errors.New("it holds binary data, such as UTF-16 or DER, which could hide a key or a certificate: save all of it as PEM in UTF-8")
+		return errors.New("it holds binary data, such as UTF-16 or DER, which could hide a key or a certificate: " +
+			"save all of it as PEM in UTF-8")
 	case strings.Contains(content, "\r") && !strings.Contains(content, "\n"):
 		return errors.New("its lines end in CR alone, which clients cannot read: save it with LF or CRLF")
 	}
@@ -104,7 +111,7 @@ func brokenBlock(text []byte) int {
 	if at := strayMarker.FindIndex(text); at != nil {
 		return at[0]
 	}
-	// A write that stopped within the first line of the next block.
+	// A write may have stopped within the first line of the next block.
 	text = bytes.TrimSuffix(text, []byte{0})
 	lastLine := bytes.LastIndexByte(text, '\n') + 1
 	if lastLine < len(text) && strings.HasPrefix(beginMarker, string(text[lastLine:])) {
@@ -118,7 +125,7 @@ var (
 	errUnknownBlock = errors.New("is no certificate, and may hold a secret: remove it")
 )
 
-// certificateIn returns an error that completes a sentence about the block.
+// certificateIn parses a block as a certificate. Its error completes a sentence about the block.
 func certificateIn(block *pem.Block) (*x509.Certificate, error) {
 	if block.Type != "CERTIFICATE" || len(block.Headers) > 0 {
 		if !slices.Contains(publicTypes, block.Type) || isPrivateKey(block.Bytes) {
@@ -135,12 +142,14 @@ func certificateIn(block *pem.Block) (*x509.Certificate, error) {
 	case !isCertificate:
 		return nil, errors.New("is corrupt, not an X.509 certificate: copy the certificate again, whole")
 	case serial.Sign() < 0:
-		return nil, fmt.Errorf("is the certificate %.200q, whose serial number is negative, so clients built with Go 1.23 or later refuse the whole bundle: reissue or remove it", subject)
+		return nil, fmt.Errorf("is the certificate %.200q, whose serial number is negative, "+
+			"so clients built with Go 1.23 or later refuse the whole bundle: reissue or remove it", subject)
 	}
-	return nil, fmt.Errorf("is the certificate %.200q, for which Go clients refuse the whole bundle (%w): reissue or remove it", subject, err)
+	return nil, fmt.Errorf("is the certificate %.200q, for which Go clients refuse the whole bundle (%w): "+
+		"reissue or remove it", subject, err)
 }
 
-// outline reads as much of a certificate as it takes to name one that crypto/x509 refuses.
+// outline reads the subject and serial number of a certificate that crypto/x509 refuses, to name it in an error.
 func outline(der []byte) (subject string, serial *big.Int, ok bool) {
 	var certificate struct {
 		Signed struct {

@@ -8,8 +8,8 @@ import (
 	"weak"
 )
 
-// parsed holds the certificates that some bundle still uses. One takes several
-// kilobytes, and is in the source, in several namespaces, and in the bundle before.
+// parsed lets bundles share their certificates, for as long as some bundle uses them. A parsed certificate takes
+// several kilobytes, and the same certificate is in the source, in several namespaces, and in the previous bundle.
 var parsed = struct {
 	sync.Mutex
 	byDigest map[Digest]weak.Pointer[x509.Certificate]

@@ -26,25 +26,27 @@ func Read(content string) *Bundle {
 	return b
 }
 
-// Trust is which clients accept a server's certificate. A greater value is more of them.
+// Trust is which clients accept a server's certificate. A greater value means more clients.
 type Trust int
 
 const (
-	// Untrusted means that no client does.
+	// Untrusted means that no client accepts the certificate.
 	Untrusted Trust = iota
 	// GoOnly means that the chain ends in an intermediate or a leaf of the bundle, which OpenSSL refuses by default.
 	GoOnly
-	// Trusted means that it ends in a self-signed certificate of the bundle.
+	// Trusted means that the chain ends in a self-signed certificate of the bundle.
 	Trusted
 )
 
-// Trust judges a server's chain, leaf first, at the given time. Host names are left aside.
+// Trust judges a server's chain, leaf first, at the given time. It does not check host names.
 func (b *Bundle) Trust(chain []*x509.Certificate, now time.Time) Trust {
 	paths := func(roots, intermediates []*x509.Certificate) [][]*x509.Certificate {
-		found, _ := chain[0].Verify(x509.VerifyOptions{Roots: pool(roots), Intermediates: pool(intermediates), CurrentTime: now})
+		options := x509.VerifyOptions{Roots: pool(roots), Intermediates: pool(intermediates), CurrentTime: now}
+		found, _ := chain[0].Verify(options)
 		return found
 	}
-	roots := slices.DeleteFunc(slices.Clone(b.Certificates), func(c *x509.Certificate) bool { return !bytes.Equal(c.RawIssuer, c.RawSubject) })
+	issuedByAnother := func(c *x509.Certificate) bool { return !bytes.Equal(c.RawIssuer, c.RawSubject) }
+	roots := slices.DeleteFunc(slices.Clone(b.Certificates), issuedByAnother)
 	switch {
 	case slices.ContainsFunc(paths(roots, slices.Concat(chain[1:], b.Certificates)), endsSelfSigned):
 		return Trusted
@@ -54,7 +56,8 @@ func (b *Bundle) Trust(chain []*x509.Certificate, now time.Time) Trust {
 	return Untrusted
 }
 
-// endsSelfSigned checks the signature, since a cross-signed CA may have its issuer's name.
+// endsSelfSigned reports whether a path ends in a self-signed certificate. Comparing names is not enough,
+// since a cross-signed CA may have its issuer's name.
 func endsSelfSigned(path []*x509.Certificate) bool {
 	root := path[len(path)-1]
 	return root.CheckSignature(root.SignatureAlgorithm, root.RawTBSCertificate, root.Signature) == nil
@@ -62,13 +65,19 @@ func endsSelfSigned(path []*x509.Certificate) bool {
 
 // Contains reports whether b has every certificate of other.
 func (b *Bundle) Contains(other *Bundle) bool {
-	return !slices.ContainsFunc(other.Certificates, func(c *x509.Certificate) bool { return !slices.ContainsFunc(b.Certificates, c.Equal) })
+	for _, certificate := range other.Certificates {
+		if !slices.ContainsFunc(b.Certificates, certificate.Equal) {
+			return false
+		}
+	}
+	return true
 }
 
 // SetDigest is the same for two bundles that trust the same certificates, in any order and layout.
 func (b *Bundle) SetDigest() Digest {
 	hash := sha256.New()
-	for _, c := range slices.SortedFunc(slices.Values(b.Certificates), func(a, b *x509.Certificate) int { return bytes.Compare(a.Raw, b.Raw) }) {
+	byDER := func(a, b *x509.Certificate) int { return bytes.Compare(a.Raw, b.Raw) }
+	for _, c := range slices.SortedFunc(slices.Values(b.Certificates), byDER) {
 		hash.Write(c.Raw)
 	}
 	return Digest(hash.Sum(nil))

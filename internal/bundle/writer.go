@@ -6,12 +6,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ReplacerFieldManager creates the successor of an immutable ConfigMap. Its name
-// in managedFields tells that kubelets may still be serving the old one.
+// ReplacerFieldManager is the field manager that creates the successor of an immutable ConfigMap. Its name in
+// managedFields shows that kubelets may still be serving the old ConfigMap.
 const ReplacerFieldManager = "credkeeper-replacer"
 
 // LastWrite returns the entry of the field manager that owns a key of an
-// object's data, or else the newest. Its time is no earlier than the key's last change.
+// object's data, or else the newest entry. The entry's time is no earlier than the key's last change.
 func LastWrite(object metav1.Object, key string) (newest metav1.ManagedFieldsEntry) {
 	for _, entry := range object.GetManagedFields() {
 		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+key+`"`)) {

@@ -23,17 +23,20 @@ const (
 	Key       = bootstrapapi.KubeConfigKey
 )
 
-var errUnreadable = errors.New("its key kubeconfig is not a kubeconfig with a cluster: restore it with `kubeadm init phase bootstrap-token`")
+var errUnreadable = errors.New("its key kubeconfig is not a kubeconfig with a cluster: " +
+	"restore it with `kubeadm init phase bootstrap-token`")
 
 // ObjectName is the ConfigMap's name in a cache.
 func ObjectName() cache.ObjectName { return cache.NewObjectName(Namespace, Name) }
 
-// Reference is for an Event about the ConfigMap.
+// Reference names the ConfigMap in an Event.
 func Reference(configMap *corev1.ConfigMap) corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: Namespace, Name: Name, UID: configMap.UID}
+	return corev1.ObjectReference{
+		APIVersion: "v1", Kind: "ConfigMap", Namespace: Namespace, Name: Name, UID: configMap.UID,
+	}
 }
 
-// CAs returns the CA of each cluster in a kubeconfig. kubeadm writes one.
+// CAs returns the CA of each cluster in a kubeconfig. kubeadm writes exactly one cluster.
 func CAs(kubeconfig string) (cas []string, err error) {
 	config, err := clientcmd.Load([]byte(kubeconfig))
 	if err != nil || len(config.Clusters) == 0 {
@@ -52,10 +55,11 @@ func WithCA(kubeconfig, ca string) (string, error) {
 		return "", err
 	}
 	// Replacing the text keeps comments, order and fields that clientcmd does not know.
+	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	var pairs []string
 	for _, content := range old {
 		if content != "" {
-			pairs = append(pairs, base64.StdEncoding.EncodeToString([]byte(content)), base64.StdEncoding.EncodeToString([]byte(ca)))
+			pairs = append(pairs, encode(content), encode(ca))
 		}
 	}
 	edited := strings.NewReplacer(pairs...).Replace(kubeconfig)
@@ -63,13 +67,15 @@ func WithCA(kubeconfig, ca string) (string, error) {
 		return edited, nil
 	}
 
-	// The CA is absent, or spread over several lines.
+	// The CA is absent, or spread over several lines, so the whole kubeconfig must be written anew.
 	config, err := clientcmd.Load([]byte(kubeconfig))
 	if err != nil {
 		return "", errUnreadable
 	}
 	for _, cluster := range config.Clusters {
-		cluster.CertificateAuthorityData, cluster.CertificateAuthority, cluster.InsecureSkipTLSVerify = []byte(ca), "", false
+		cluster.CertificateAuthorityData = []byte(ca)
+		cluster.CertificateAuthority = ""
+		cluster.InsecureSkipTLSVerify = false
 	}
 	written, err := clientcmd.Write(*config)
 	return string(written), err

@@ -51,7 +51,7 @@ func (p Problem) text() string {
 // Cluster is where Events are recorded.
 type Cluster interface {
 	Config(client string) *rest.Config
-	// Namespace is the only one that may be written to, or "" for all.
+	// Namespace is the only namespace that may be written to, or "" for all.
 	Namespace() string
 }
 
@@ -67,10 +67,11 @@ func NewRecorder(c Cluster) Recorder {
 	return Recorder{config: c.Config("events"), namespace: c.Namespace(), log: &quietlog.Repeats{}}
 }
 
-// Warn logs a problem, unless there are many with its reason, and makes one try to record it.
+// Warn logs a problem and tries once to record its Event. The log line is dropped if many have the same reason.
 func (r Recorder) Warn(ctx context.Context, p Problem) error {
 	about := r.subject(p)
-	logger := klog.FromContext(ctx).WithValues("kind", about.Kind, "object", klog.KRef(about.Namespace, about.Name), "reason", p.Reason)
+	logger := klog.FromContext(ctx).WithValues(
+		"kind", about.Kind, "object", klog.KRef(about.Namespace, about.Name), "reason", p.Reason)
 	logged := r.log.Error(logger, p.Reason, nil, p.text())
 	err := r.record(ctx, p)
 	if err != nil && logged {
@@ -79,7 +80,8 @@ func (r Recorder) Warn(ctx context.Context, p Problem) error {
 	return err
 }
 
-// subject puts a configuration problem on kube-system, or on the one namespace in scope.
+// subject returns the object that the Event is about. For a problem with the configuration that is the namespace
+// kube-system, or the one namespace in scope.
 func (r Recorder) subject(p Problem) corev1.ObjectReference {
 	if p.About.Kind != "" {
 		return p.About
@@ -118,10 +120,11 @@ func (r Recorder) record(ctx context.Context, p Problem) error {
 	return err
 }
 
-// eventName is the same on every replica within one renewal period, so that
-// they do not repeat each other and renewing needs no permission to update.
+// eventName gives a problem's Event the same name on every replica within one renewal period. So replicas do not repeat
+// each other's Events, and renewing an Event is a create, which needs no permission to update.
 func eventName(about corev1.ObjectReference, p Problem, now time.Time) string {
-	identity := sha256.Sum256(fmt.Append(nil, about.Kind, about.UID, p.Reason, p.text(), now.Truncate(renewPeriod).Unix()))
+	period := now.Truncate(renewPeriod).Unix()
+	identity := sha256.Sum256(fmt.Append(nil, about.Kind, about.UID, p.Reason, p.text(), period))
 	return fmt.Sprintf("%s.%x", strings.TrimRight(truncate(about.Name, maxNamePrefix), ".-"), identity[:8])
 }
 
@@ -139,7 +142,9 @@ func truncate(text string, limit int) string {
 	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }
 
-// AboutSecret takes an empty uid for a Secret that does not exist.
+// AboutSecret names a Secret in an Event. uid is empty for a Secret that does not exist.
 func AboutSecret(name cache.ObjectName, uid types.UID) corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: uid}
+	return corev1.ObjectReference{
+		APIVersion: "v1", Kind: "Secret", Namespace: name.Namespace, Name: name.Name, UID: uid,
+	}
 }

@@ -19,7 +19,8 @@ const (
 	maxForbiddenRetry = 5 * time.Minute
 	// maxNewCauses bounds the Events for a refusal whose text is never the same, such as with a request ID.
 	maxNewCauses = 2
-	maxCause     = 4 << 10
+	// maxCause is how many bytes of a cause are kept.
+	maxCause = 4 << 10
 )
 
 // Reporter reports each problem once, retries an Event that failed, and renews
@@ -70,12 +71,12 @@ func (r *Reporter) Resolve(key string) {
 }
 
 func (r *Reporter) add(ctx context.Context, key string, added *report) (done bool) {
-	// A cause may quote the server, and is kept for each object.
+	// Bound the memory: a cause may quote a long reply of the server, and is kept for each object.
 	if added.Cause != nil && len(added.Cause.Error()) > maxCause {
 		added.Cause = errors.New(strings.Clone(truncate(added.Cause.Error(), maxCause)))
 	}
 	r.mu.Lock()
-	if known := r.reports[key]; known != nil && known.About == added.About && known.Reason == added.Reason && known.Message == added.Message {
+	if known := r.reports[key]; known != nil && sameButForCause(known.Problem, added.Problem) {
 		if fmt.Sprint(known.Cause) == fmt.Sprint(added.Cause) || known.newCauses == maxNewCauses {
 			defer r.mu.Unlock()
 			known.Cause = added.Cause
@@ -87,6 +88,10 @@ func (r *Reporter) add(ctx context.Context, key string, added *report) (done boo
 	problem := added.Problem
 	r.mu.Unlock()
 	return r.schedule(key, added, r.recorder.Warn(ctx, problem))
+}
+
+func sameButForCause(a, b Problem) bool {
+	return a.About == b.About && a.Reason == b.Reason && a.Message == b.Message
 }
 
 // schedule sets the next try by the outcome of the last.
@@ -130,7 +135,7 @@ func (r *Reporter) Run(ctx context.Context) {
 	}
 }
 
-// dueKeys also returns how long it is until the first of the others is due.
+// dueKeys returns the keys whose Event is due, and how long it is until the next Event is due.
 func (r *Reporter) dueKeys() (due []string, next time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,6 +152,7 @@ func (r *Reporter) dueKeys() (due []string, next time.Duration) {
 	return due, next
 }
 
+// repeat retries or renews the Event under key, unless its problem has ended or a try is under way.
 func (r *Reporter) repeat(ctx context.Context, key string) {
 	r.mu.Lock()
 	report := r.reports[key]
@@ -169,7 +175,7 @@ func (r *Reporter) repeat(ctx context.Context, key string) {
 }
 
 // Track returns a function that reports an error in one piece of configuration,
-// and resolves it when given nil. spawn runs its Reporter.
+// and resolves it when given nil. spawn runs the task that renews the Event.
 func Track(c Cluster, spawn func(task func(context.Context)), reason, message string) func(context.Context, error) {
 	reporter := NewRecorder(c).NewReporter()
 	spawn(reporter.Run)

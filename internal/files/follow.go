@@ -36,7 +36,7 @@ type Follower struct {
 	failing prometheus.Gauge
 }
 
-// NewFailingGauge returns the gauge for one kind of file, or for what takes that file's place.
+// NewFailingGauge returns the gauge for one kind of file, or for a source that is used in place of the file.
 func NewFailingGauge(name string) prometheus.Gauge {
 	return prometheus.NewGauge(prometheus.GaugeOpts{
 		Name:        "credkeeper_file_reload_failing",
@@ -73,7 +73,9 @@ func (f Follower) run(ctx context.Context) {
 			err := f.Reload(ctx)
 			failing = err != nil
 			f.failing.Set(gaugeValue(failing))
-			if f.Report != nil && (!failing || !reported) && !errors.Is(err, ErrUndecided) && ctx.Err() == nil {
+			// A failure is reported once for each version of the files.
+			isNews := !failing || !reported
+			if f.Report != nil && isNews && !errors.Is(err, ErrUndecided) && ctx.Err() == nil {
 				reported = failing
 				f.Report(ctx, err)
 			}
@@ -161,7 +163,7 @@ func (n notifier) wait(ctx context.Context) {
 	case <-time.After(pollPeriod):
 	case <-n.errors:
 	case <-n.events:
-		// A busy neighbour in the same directory must not cause a busy loop.
+		// Another file that keeps changing in the same directory must not cause a busy loop.
 		time.Sleep(50 * time.Millisecond)
 	}
 }

@@ -15,7 +15,8 @@ const (
 	pipeTimeout = 2 * time.Minute
 )
 
-// drained holds what each pipe gave, since it gives that only once, and a file is read several times.
+// drained keeps the content of each pipe that has been read. A pipe yields its content only once, and callers read
+// the same path several times.
 var drained struct {
 	sync.Mutex
 	pipes []drainedPipe
@@ -27,7 +28,7 @@ type drainedPipe struct {
 	content  []byte
 }
 
-// readPipe reads no more than one byte beyond limit.
+// readPipe returns a pipe's content, up to one byte beyond limit so that the caller can tell that it is too long.
 func readPipe(pipe *os.File, identity os.FileInfo, limit int) ([]byte, error) {
 	drained.Lock()
 	defer drained.Unlock()

@@ -30,7 +30,7 @@ func Read(path string, limit int) ([]byte, error) {
 	return content, err
 }
 
-// ReadYAML is Read for a YAML file, whose parser takes UTF-16 that has a byte order mark.
+// ReadYAML is like Read, but lets UTF-16 with a byte order mark through, since the YAML parser accepts that.
 func ReadYAML(path string, limit int) ([]byte, error) {
 	content, _, err := read(path, limit)
 	if err != nil || hasUTF16Mark(content) {
@@ -39,7 +39,7 @@ func ReadYAML(path string, limit int) ([]byte, error) {
 	return asText(path, content)
 }
 
-// ReadSettled is Read for a file that may be in the middle of being written.
+// ReadSettled is like Read, but waits until the file has stopped changing.
 func ReadSettled(path string, limit int) ([]byte, error) {
 	for range 20 {
 		content, info, err := readText(path, limit)
@@ -65,7 +65,7 @@ func readText(path string, limit int) ([]byte, os.FileInfo, error) {
 	return content, info, err
 }
 
-// read also returns the file's state after its last byte was read.
+// read returns a file's bytes, and the file's state after its last byte was read.
 func read(path string, limit int) ([]byte, os.FileInfo, error) {
 	// Without O_NONBLOCK, opening a pipe waits for a writer.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -101,10 +101,15 @@ func read(path string, limit int) ([]byte, os.FileInfo, error) {
 func IsNull(path string) bool { return os.SameFile(stat(path), stat(os.DevNull)) }
 
 func asText(path string, content []byte) ([]byte, error) {
-	if hasUTF16Mark(content) || (len(content) >= 4 && (content[0]|content[2] == 0 || content[1]|content[3] == 0)) {
+	if hasUTF16Mark(content) || startsLikeUTF16(content) {
 		return nil, fmt.Errorf("%s is encoded as UTF-16: save it as UTF-8", path)
 	}
 	return bytes.TrimPrefix(content, []byte("\uFEFF")), nil
+}
+
+// startsLikeUTF16 reports whether every other one of the first four bytes is zero, as it is for ASCII in UTF-16.
+func startsLikeUTF16(content []byte) bool {
+	return len(content) >= 4 && (content[0]|content[2] == 0 || content[1]|content[3] == 0)
 }
 
 func hasUTF16Mark(content []byte) bool {
@@ -134,7 +139,8 @@ func CleanToken(content []byte) (string, error) {
 	case len(token) == 0:
 		return "", ErrEmptyToken
 	case bytes.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return "", errors.New("the token holds a space, a line break or a character outside ASCII: store the token alone, on one line")
+		return "", errors.New("the token holds a space, a line break or a character outside ASCII: " +
+			"store the token alone, on one line")
 	}
 	return string(token), nil
 }

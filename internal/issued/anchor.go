@@ -20,9 +20,10 @@ const (
 	requestUIDAnnotation = "credkeeper.dev/request-uid"
 )
 
-// Anchor is an empty Secret in the account's namespace. A request's tokens are bound to it, and void without it.
+// Anchor describes an empty Secret in the service account's namespace. A request's tokens are bound to that Secret, so
+// deleting it revokes them.
 type Anchor struct {
-	// Home is the UID of home's namespace kube-system.
+	// Home is the UID of the home cluster's namespace kube-system.
 	Home       types.UID
 	Request    cache.ObjectName
 	RequestUID types.UID
@@ -31,13 +32,16 @@ type Anchor struct {
 	Account cache.ObjectName
 }
 
-// AnchorOf returns the zero Anchor for a Secret that is none, or that has been edited or copied.
+// AnchorOf reads an anchor Secret. It returns the zero Anchor if the Secret is no anchor, or has been edited or copied.
 func AnchorOf(secret metav1.Object) Anchor {
 	get := func(name string) string { return tokenrequest.Annotation(secret, name, tokenrequest.MaxValue) }
-	request, _ := cache.ParseObjectName(get(requestAnnotation)) // Name then shows that we did not make it.
+	request, _ := cache.ParseObjectName(get(requestAnnotation)) // A bad value fails the check of the name.
 	a := Anchor{
-		Home: types.UID(get(homeAnnotation)), Request: request, RequestUID: types.UID(get(requestUIDAnnotation)),
-		Target: get(TargetAnnotation), Account: cache.NewObjectName(secret.GetNamespace(), get(tokenrequest.AccountAnnotation)),
+		Home:       types.UID(get(homeAnnotation)),
+		Request:    request,
+		RequestUID: types.UID(get(requestUIDAnnotation)),
+		Target:     get(TargetAnnotation),
+		Account:    cache.NewObjectName(secret.GetNamespace(), get(tokenrequest.AccountAnnotation)),
 	}
 	if _, labelled := secret.GetLabels()[AnchorLabel]; !labelled || a.Name() != cache.MetaObjectToName(secret) {
 		return Anchor{}
@@ -45,7 +49,8 @@ func AnchorOf(secret metav1.Object) Anchor {
 	return a
 }
 
-// Name depends on every field, so that replicas agree on it, and an anchor that was edited or copied is not ours.
+// Name returns the anchor Secret's name. It is a hash of every field, so that replicas agree on the name, and an edited
+// or copied anchor no longer matches its name.
 func (a Anchor) Name() cache.ObjectName {
 	digest := sha256.Sum256(fmt.Appendf(nil, "%s %s %s %s %s", a.Home, a.Request, a.RequestUID, a.Target, a.Account))
 	return cache.NewObjectName(a.Account.Namespace, fmt.Sprintf("credkeeper-anchor-%x", digest[:12]))
@@ -56,8 +61,11 @@ func (a Anchor) Secret() *corev1.Secret {
 	return &corev1.Secret{Immutable: new(true), ObjectMeta: metav1.ObjectMeta{
 		Namespace: a.Account.Namespace, Name: a.Name().Name, Labels: map[string]string{AnchorLabel: "true"},
 		Annotations: map[string]string{
-			homeAnnotation: string(a.Home), requestAnnotation: a.Request.String(), requestUIDAnnotation: string(a.RequestUID),
-			TargetAnnotation: a.Target, tokenrequest.AccountAnnotation: a.Account.Name,
+			homeAnnotation:                 string(a.Home),
+			requestAnnotation:              a.Request.String(),
+			requestUIDAnnotation:           string(a.RequestUID),
+			TargetAnnotation:               a.Target,
+			tokenrequest.AccountAnnotation: a.Account.Name,
 		},
 	}}
 }

@@ -1,4 +1,5 @@
-// Package issued is the stored form of issued kubeconfigs: the request at home, and its anchor in the target.
+// Package issued defines how issued kubeconfigs are stored: the Secret in the home cluster that requests and holds a
+// kubeconfig, and the anchor Secret in the target to which its token is bound.
 package issued
 
 import (
@@ -24,8 +25,9 @@ const (
 	ServerAnnotation = "credkeeper.dev/server"
 	// AnchorAnnotation records the anchor of the token in place, as namespace/name.
 	AnchorAnnotation = "credkeeper.dev/token-anchor"
-	// ConsentAnnotation is on an account, and IssueFromAnnotation on a fleet's Secret.
-	ConsentAnnotation   = "credkeeper.dev/issue-to"
+	// ConsentAnnotation, on a service account, lists who may request its kubeconfig.
+	ConsentAnnotation = "credkeeper.dev/issue-to"
+	// IssueFromAnnotation, on a fleet's Secret, lists the target's namespaces whose accounts may be issued.
 	IssueFromAnnotation = "credkeeper.dev/issue-from"
 )
 
@@ -39,21 +41,20 @@ const argoLabel = "argocd.argoproj.io/secret-type"
 
 // Credential is all that a client needs.
 type Credential struct {
-	// Name is for people.
+	// Name is what the kubeconfig or Argo CD calls the cluster.
 	Name               string
 	Server, ServerName string
 	CA, Token          string
 }
 
-// Layout is where in a Secret the credential goes. Key plays no part for Argo CD.
+// Layout is where in a Secret the credential goes. Key is ignored in Argo CD's format.
 type Layout struct{ Format, Key string }
 
 // LayoutOf returns what a Secret asks for, which may not be valid.
 func LayoutOf(secret metav1.Object) Layout {
-	return Layout{
-		Format: cmp.Or(tokenrequest.Annotation(secret, FormatAnnotation, tokenrequest.MaxValue), FormatKubeconfig),
-		Key:    cmp.Or(tokenrequest.Annotation(secret, tokenrequest.KeyAnnotation, tokenrequest.MaxValue), "kubeconfig"),
-	}
+	format := tokenrequest.Annotation(secret, FormatAnnotation, tokenrequest.MaxValue)
+	key := tokenrequest.Annotation(secret, tokenrequest.KeyAnnotation, tokenrequest.MaxValue)
+	return Layout{Format: cmp.Or(format, FormatKubeconfig), Key: cmp.Or(key, "kubeconfig")}
 }
 
 type argoConfig struct {
@@ -65,14 +66,15 @@ type argoConfig struct {
 	} `json:"tlsClientConfig"`
 }
 
-// Put leaves all other keys.
+// Put stores a credential in a Secret, and keeps the Secret's other keys.
 func (l Layout) Put(secret *corev1.Secret, c Credential) (err error) {
 	if secret.Data == nil {
 		secret.Data = map[string][]byte{}
 	}
 	if l.Format != FormatArgoCD {
+		cluster := &api.Cluster{Server: c.Server, TLSServerName: c.ServerName, CertificateAuthorityData: []byte(c.CA)}
 		secret.Data[l.Key], err = clientcmd.Write(api.Config{
-			Clusters:       map[string]*api.Cluster{c.Name: {Server: c.Server, TLSServerName: c.ServerName, CertificateAuthorityData: []byte(c.CA)}},
+			Clusters:       map[string]*api.Cluster{c.Name: cluster},
 			AuthInfos:      map[string]*api.AuthInfo{c.Name: {Token: c.Token}},
 			Contexts:       map[string]*api.Context{c.Name: {Cluster: c.Name, AuthInfo: c.Name}},
 			CurrentContext: c.Name,
@@ -81,7 +83,7 @@ func (l Layout) Put(secret *corev1.Secret, c Credential) (err error) {
 	}
 	config := argoConfig{BearerToken: c.Token}
 	config.TLSClientConfig.ServerName, config.TLSClientConfig.CAData = c.ServerName, []byte(c.CA)
-	// Applications may refer to a name that is there already.
+	// Keep an existing name, since Argo CD's Applications may refer to it.
 	if len(secret.Data["name"]) == 0 {
 		secret.Data["name"] = []byte(c.Name)
 	}
@@ -91,7 +93,7 @@ func (l Layout) Put(secret *corev1.Secret, c Credential) (err error) {
 	return err
 }
 
-// Content is what Put has written, and what must not change until it does so again.
+// Content returns the part of a Secret that Put has written, and that nobody else may change.
 func (l Layout) Content(secret *corev1.Secret) []byte {
 	if l.Format == FormatArgoCD {
 		return slices.Concat(secret.Data["server"], []byte{'\n'}, secret.Data["config"])

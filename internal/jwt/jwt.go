@@ -11,8 +11,8 @@ import (
 // lastSecond is the end of the year 9999.
 const lastSecond = 253402300799
 
-// Expiry returns when a token expires, or zero for one that is no JWT or
-// never does. It checks no signature, so it is fit only for metrics.
+// Expiry returns when a token expires, or zero if it is no JWT or
+// never expires. It checks no signature, so it is fit only for metrics.
 func Expiry(token string) time.Time {
 	parts := strings.SplitN(token, ".", 4)
 	if len(parts) != 3 {

@@ -30,24 +30,27 @@ import (
 // file in its errors, and turns to the pod's credentials when a file is empty.
 func (s Source) Load() (config *rest.Config, paths []string, err error) {
 	l := &loader{}
-	if config, err = l.load(s); err != nil {
+	config, err = l.load(s)
+	if err != nil {
 		err = fmt.Errorf("%s: %w", s, err)
 	}
 	return config, l.paths, err
 }
 
-// Namespace returns the one that kubectl would use by default.
+// Namespace returns the namespace that kubectl would use by default.
 func (s Source) Namespace() string {
 	var namespace string
 	if s.IsPod() {
 		content, _ := files.Read(podNamespaceFile, files.MaxToken) // kubectl goes without it too.
 		namespace = strings.TrimSpace(string(content))
 	} else if merged, err := new(loader).merge(s); err == nil {
-		namespace = ptr.Deref(merged.Contexts[cmp.Or(s.Context, merged.CurrentContext)], api.Context{}).Namespace
+		context := merged.Contexts[cmp.Or(s.Context, merged.CurrentContext)]
+		namespace = ptr.Deref(context, api.Context{}).Namespace
 	}
 	return cmp.Or(namespace, metav1.NamespaceDefault)
 }
 
+// loader reads one Source, and collects the paths of all files that it reads.
 type loader struct{ paths []string }
 
 func (l *loader) load(source Source) (*rest.Config, error) {
@@ -81,7 +84,8 @@ func (l *loader) load(source Source) (*rest.Config, error) {
 	if err := errors.Join(l.inlineCluster(cluster), l.inlineUser(user)); err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*merged, name, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	clientConfig := clientcmd.NewNonInteractiveClientConfig(*merged, name, &clientcmd.ConfigOverrides{}, nil)
+	config, err := clientConfig.ClientConfig()
 	if err == nil && config.AuthProvider != nil {
 		config.AuthConfigPersister = persister{path: user.LocationOfOrigin, user: context.AuthInfo}
 	}
@@ -115,12 +119,13 @@ func (l *loader) merge(source Source) (*api.Config, error) {
 }
 
 // harmlessCause finds the parts of a parser's error that cannot quote the file.
-var harmlessCause = regexp.MustCompile(`line \d+|illegal base64 data|cannot unmarshal [a-z]+ into Go struct field [\w.-]+`)
+var harmlessCause = regexp.MustCompile(
+	`line \d+|illegal base64 data|cannot unmarshal [a-z]+ into Go struct field [\w.-]+`)
 
 // duplicateName matches the start of an error that goes on to quote every entry.
 var duplicateName = regexp.MustCompile(`Named(\w+) into .*?: duplicate name "(.{0,253}?)" in list`)
 
-// decode begins its errors with subject.
+// decode parses a kubeconfig. Its errors begin with subject, and quote no secret.
 func decode(subject string, content []byte) (*api.Config, error) {
 	config, err := clientcmd.Load(content)
 	if err == nil {
@@ -147,7 +152,8 @@ func parse(path string) (*api.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return nil, err
 	}
 	for _, cluster := range config.Clusters {
@@ -159,8 +165,9 @@ func parse(path string) (*api.Config, error) {
 	return config, clientcmd.ResolveLocalPaths(config)
 }
 
+// inlineCluster checks a cluster's entry, and reads its CA file into the entry.
 func (l *loader) inlineCluster(cluster *api.Cluster) error {
-	// clientcmd would quote these, with any password in them.
+	// Check both URLs here, because clientcmd's errors would quote them, with any password.
 	if _, err := parseProxy(cluster.ProxyURL); cluster.ProxyURL != "" && err != nil {
 		return err
 	}
@@ -183,19 +190,21 @@ func (l *loader) inlineCluster(cluster *api.Cluster) error {
 func parseProxy(address string) (*url.URL, error) {
 	proxy, err := url.Parse(address)
 	if err != nil || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
-		return nil, errors.New("its proxy-url is not valid: use an http, https or socks5 URL, with any password percent-encoded")
+		return nil, errors.New("its proxy-url is not valid: " +
+			"use an http, https or socks5 URL, with any password percent-encoded")
 	}
 	return proxy, nil
 }
 
-// addPublishedCA has a pod also trust what its namespace does, so that it can start while its own bundle is held.
+// addPublishedCA makes a pod also trust the bundle that is published in its namespace. The pod can then start even
+// while the bundle in PodCAFile is held back because it does not verify the API server.
 func (l *loader) addPublishedCA(cluster *api.Cluster) {
 	published, err := files.Read(podPublishedCAFile, files.MaxPEM)
 	l.paths = append(l.paths, podPublishedCAFile)
 	if err != nil {
 		return // Only some pods have it.
 	}
-	own, _ := files.Read(PodCAFile, files.MaxPEM) // The published one is enough.
+	own, _ := files.Read(PodCAFile, files.MaxPEM) // The published bundle is enough.
 	l.paths = append(l.paths, PodCAFile)
 	// client-go refuses all of a CA file for one corrupt block.
 	if trusted := bundle.Read(string(own) + "\n" + string(published)); trusted != nil {
@@ -220,6 +229,7 @@ func TrustedCA(path string) (string, error) {
 	return string(clusters[0].CertificateAuthorityData), err
 }
 
+// inlineUser reads a user's token, certificate and key files into the user's entry.
 func (l *loader) inlineUser(user *api.AuthInfo) error {
 	if user == nil {
 		return nil
@@ -228,7 +238,8 @@ func (l *loader) inlineUser(user *api.AuthInfo) error {
 	if user.TokenFile != "" {
 		l.paths = append(l.paths, user.TokenFile)
 		// As in kubectl, the file comes first, and an inline token stands in for it.
-		if content, readErr := files.Read(user.TokenFile, files.MaxToken); readErr == nil && len(bytes.TrimSpace(content)) > 0 {
+		content, readErr := files.Read(user.TokenFile, files.MaxToken)
+		if readErr == nil && len(bytes.TrimSpace(content)) > 0 {
 			user.Token = string(content)
 		} else if user.Token == "" {
 			err = cmp.Or(readErr, fmt.Errorf("%s: %w", user.TokenFile, files.ErrEmptyToken))
@@ -252,12 +263,13 @@ func checkToken(token string) error {
 	return nil
 }
 
+// inline reads the file at path into data and clears path, unless data is set already.
 func (l *loader) inline(path *string, data *[]byte) (err error) {
 	if *path != "" && len(*data) == 0 {
 		l.paths = append(l.paths, *path)
 		*data, err = files.Read(*path, files.MaxPEM)
 		*path = ""
 	}
-	*data = withoutMark(*data)
+	*data = withoutBOM(*data)
 	return err
 }

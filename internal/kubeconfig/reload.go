@@ -21,7 +21,7 @@ type Loader interface {
 	Load() (config *rest.Config, paths []string, err error)
 }
 
-// Cluster takes the changes of a configuration.
+// Cluster is the connection that receives changed credentials.
 type Cluster interface {
 	events.Cluster
 	UpdateCredentials(context.Context, *rest.Config) error
@@ -47,7 +47,7 @@ func (r *Reloader) String() string { return fmt.Sprint(r.source) }
 // Config is the first configuration. Call it before Start.
 func (r *Reloader) Config() *rest.Config { return r.inUse }
 
-// Start passes each change on to c for as long as that runs. name tells it from others in metrics.
+// Start passes each change on to c for as long as c runs. name identifies the kubeconfig in metrics.
 func (r *Reloader) Start(name string, c Cluster, metrics prometheus.Registerer) error {
 	return files.Follower{
 		Name:   name + "-kubeconfig",
@@ -76,7 +76,7 @@ func (r *Reloader) reload(ctx context.Context, c Cluster) error {
 	return nil
 }
 
-// SameCredentials reports whether two configurations are the same in all.
+// SameCredentials reports whether two configurations are equal in every field.
 func SameCredentials(a, b *rest.Config) bool {
 	// Functions are never deeply equal.
 	x, y := *a, *b

@@ -34,25 +34,26 @@ type Source struct {
 	PodServer string
 }
 
-// Choice is what the user said about the two clusters.
+// Choice holds the flags that select the home and the target cluster.
 type Choice struct {
 	Kubeconfig, Context             string
 	TargetKubeconfig, TargetContext string
 }
 
-// Resolve returns the sources for the cluster in which the daemon lives and
-// the one on which it acts.
+// Resolve returns the sources for the home cluster, in which the daemon lives,
+// and for the target cluster, on which it acts.
 func (c Choice) Resolve() (home, target Source, err error) {
 	if c.TargetKubeconfig != "" {
 		target = Source{Origin: "--target-kubeconfig", Files: []string{c.TargetKubeconfig}, Context: c.TargetContext}
 		if c.Kubeconfig == "" && !InPod() {
-			// The operator's own current context is never touched by surprise.
+			// Use the target as home too, so that the operator's own current context is not touched by surprise.
 			home = target
 			home.Context = cmp.Or(c.Context, c.TargetContext)
 			return home, target, nil
 		}
 	}
-	if home, err = c.home(); err != nil {
+	home, err = c.home()
+	if err != nil {
 		return Source{}, Source{}, err
 	}
 	if c.TargetKubeconfig == "" {
@@ -69,15 +70,17 @@ func (c Choice) home() (Source, error) {
 	list := os.Getenv("KUBECONFIG")
 	// The null device is how people say that there is no file.
 	if paths := slices.DeleteFunc(filepath.SplitList(list), files.IsNull); len(paths) > 0 {
-		// As with kubectl, a list may name files that are not there, if one is.
+		// As with kubectl, a list may name files that do not exist, as long as one file does.
 		paths = slices.DeleteFunc(paths, isAbsent)
 		if len(paths) == 0 {
-			return Source{}, fmt.Errorf("$KUBECONFIG names no file that exists (%s): correct it, or pass --kubeconfig", list)
+			return Source{}, fmt.Errorf(
+				"$KUBECONFIG names no file that exists (%s): correct it, or pass --kubeconfig", list)
 		}
 		return Source{Origin: "$KUBECONFIG", Files: paths, Context: c.Context}, nil
 	}
 	if InPod() {
-		server := "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+		host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+		server := "https://" + net.JoinHostPort(host, port)
 		return Source{Origin: "the pod's service account", PodServer: server, Context: c.Context}, nil
 	}
 	dir, err := os.UserHomeDir()

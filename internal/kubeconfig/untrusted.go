@@ -25,7 +25,7 @@ import (
 
 const maxUntrusted = 256 << 10
 
-// ErrProxy is the refusal of a proxy-url, which the operator may lift.
+// ErrProxy refuses a kubeconfig with a proxy-url, unless the operator has allowed proxies.
 var ErrProxy = errors.New("proxy-url would have another address dialled")
 
 // ParseUntrusted reads a kubeconfig that someone other than the operator wrote. It copies a few fields
@@ -43,8 +43,10 @@ func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
 		return nil, err
 	}
 	config := &rest.Config{BearerToken: strings.TrimSpace(user.Token), TLSClientConfig: rest.TLSClientConfig{
-		ServerName: cluster.TLSServerName, CAData: withoutMark(cluster.CertificateAuthorityData),
-		CertData: withoutMark(user.ClientCertificateData), KeyData: withoutMark(user.ClientKeyData),
+		ServerName: cluster.TLSServerName,
+		CAData:     withoutBOM(cluster.CertificateAuthorityData),
+		CertData:   withoutBOM(user.ClientCertificateData),
+		KeyData:    withoutBOM(user.ClientKeyData),
 	}}
 	errs := refusedFields(cluster, user)
 	if server, err := ParseServer(cluster.Server); err != nil {
@@ -54,7 +56,8 @@ func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
 	}
 	if cluster.ProxyURL != "" {
 		proxy, err := parseProxy(cluster.ProxyURL)
-		if config.Proxy = http.ProxyURL(proxy); !allowProxy {
+		config.Proxy = http.ProxyURL(proxy)
+		if !allowProxy {
 			err = ErrProxy
 		}
 		errs = append(errs, err)
@@ -68,10 +71,11 @@ func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
 	return config, nil
 }
 
-// checkSize also refuses aliases, with which a few kilobytes would decode to gigabytes.
+// checkSize refuses a large kubeconfig. It also refuses YAML aliases, with which kilobytes could decode to gigabytes.
 func checkSize(content []byte) error {
 	if len(content) > maxUntrusted {
-		return fmt.Errorf("it is larger than the limit of %d KiB: keep only one context, as `kubectl config view --minify --flatten` does", maxUntrusted>>10)
+		return fmt.Errorf("it is larger than the limit of %d KiB: "+
+			"keep only one context, as `kubectl config view --minify --flatten` does", maxUntrusted>>10)
 	}
 	var document yaml.Node
 	if err := yaml.Unmarshal(content, &document); err != nil {
@@ -94,41 +98,45 @@ func currentOf(file *api.Config) (*api.Cluster, *api.AuthInfo, error) {
 	}
 	switch {
 	case context == nil:
-		return nil, nil, errors.New("it has no current-context, or no context of that name: store a complete kubeconfig")
+		return nil, nil, errors.New(
+			"it has no current-context, or no context of that name: store a complete kubeconfig")
 	case file.Clusters[context.Cluster] == nil:
-		return nil, nil, errors.New("its current context names a cluster that it does not have: add that")
+		return nil, nil, errors.New("its current context names a cluster that it does not have: add that cluster")
 	}
 	return file.Clusters[context.Cluster], cmp.Or(file.AuthInfos[context.AuthInfo], &api.AuthInfo{}), nil
 }
 
 func refusedFields(cluster *api.Cluster, user *api.AuthInfo) (errs []error) {
 	const (
-		runs       = "would run with credkeeper's own identity: use a token or a client certificate"
-		reads      = "names a file of credkeeper's own: embed the content, as `kubectl config view --flatten` does"
-		impersonal = "is impersonation: use that user's own credential"
+		runsCode  = "would run with credkeeper's own identity: use a token or a client certificate"
+		readsFile = "names a file of credkeeper's own: " +
+			"embed the content, as `kubectl config view --flatten` does"
+		impersonates = "is impersonation: use that user's own credential"
 	)
 	refuse := func(present bool, field, why string) {
 		if present {
 			errs = append(errs, fmt.Errorf("%s %s", field, why))
 		}
 	}
-	refuse(user.Exec != nil, "exec", runs)
-	refuse(user.AuthProvider != nil, "auth-provider", runs)
-	refuse(cluster.CertificateAuthority != "", "certificate-authority", reads)
-	refuse(user.ClientCertificate != "", "client-certificate", reads)
-	refuse(user.ClientKey != "", "client-key", reads)
+	refuse(user.Exec != nil, "exec", runsCode)
+	refuse(user.AuthProvider != nil, "auth-provider", runsCode)
+	refuse(cluster.CertificateAuthority != "", "certificate-authority", readsFile)
+	refuse(user.ClientCertificate != "", "client-certificate", readsFile)
+	refuse(user.ClientKey != "", "client-key", readsFile)
 	refuse(user.TokenFile != "", "tokenFile", "names a file of credkeeper's own: put the token under token")
-	refuse(user.Impersonate != "", "as", impersonal)
-	refuse(user.ImpersonateUID != "", "as-uid", impersonal)
-	refuse(len(user.ImpersonateGroups) > 0, "as-groups", impersonal)
-	refuse(len(user.ImpersonateUserExtra) > 0, "as-user-extra", impersonal)
-	refuse(cluster.InsecureSkipTLSVerify, "insecure-skip-tls-verify", "would send the credential to anyone: use certificate-authority-data")
+	refuse(user.Impersonate != "", "as", impersonates)
+	refuse(user.ImpersonateUID != "", "as-uid", impersonates)
+	refuse(len(user.ImpersonateGroups) > 0, "as-groups", impersonates)
+	refuse(len(user.ImpersonateUserExtra) > 0, "as-user-extra", impersonates)
+	refuse(cluster.InsecureSkipTLSVerify, "insecure-skip-tls-verify",
+		"would send the credential to anyone: use certificate-authority-data")
 	return errs
 }
 
 // ParseServer takes an https URL, or a host with any port. Its errors complete a sentence about the address.
 func ParseServer(address string) (*url.URL, error) {
-	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
+	address = strings.TrimSpace(address)
+	if !strings.Contains(address, "://") {
 		address = "https://" + address
 	}
 	server, err := url.Parse(address)
@@ -149,21 +157,24 @@ func checkCredentials(config *rest.Config) error {
 	}
 	if len(config.CertData)+len(config.KeyData) > 0 {
 		if _, err := tls.X509KeyPair(config.CertData, config.KeyData); err != nil {
-			return errors.New("client-certificate-data and client-key-data are not a PEM certificate and its key: correct them")
+			return errors.New(
+				"client-certificate-data and client-key-data are not a PEM certificate and its key: correct them")
 		}
 	} else if config.BearerToken == "" {
 		return errors.New("it has no credential: give its user a token, or client-certificate-data and client-key-data")
 	}
 	if len(config.BearerToken) > files.MaxToken {
-		return fmt.Errorf("its token is larger than the limit of %d KiB: check that it is one", files.MaxToken>>10)
+		return fmt.Errorf("its token is larger than the limit of %d KiB: check that it is a token", files.MaxToken>>10)
 	}
 	return checkToken(config.BearerToken)
 }
 
-// Expiry returns when the first of a configuration's token and client certificate expires, or zero if neither tells.
+// Expiry returns when a configuration's token or client certificate expires, whichever is first.
+// It returns zero if neither has a known expiry.
 func Expiry(config *rest.Config) time.Time {
 	expiry := jwt.Expiry(config.BearerToken)
-	if chain, err := certutil.ParseCertsPEM(config.CertData); err == nil && (expiry.IsZero() || chain[0].NotAfter.Before(expiry)) {
+	chain, err := certutil.ParseCertsPEM(config.CertData)
+	if err == nil && (expiry.IsZero() || chain[0].NotAfter.Before(expiry)) {
 		return chain[0].NotAfter
 	}
 	return expiry
@@ -174,4 +185,5 @@ func SameServer(a, b *rest.Config) bool {
 	return a.Host == b.Host && a.ServerName == b.ServerName && fmt.Sprint(proxyOf(a)) == fmt.Sprint(proxyOf(b))
 }
 
-func withoutMark(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
+// withoutBOM removes a leading UTF-8 byte order mark.
+func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }

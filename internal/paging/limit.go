@@ -7,12 +7,12 @@ import (
 
 type byteLimitKey struct{}
 
-// byteLimit is how much more of one page may be read. A nil one has no end.
+// byteLimit is how much more of one page may be read. A nil byteLimit means no limit.
 type byteLimit struct{ left int }
 
 func (l *byteLimit) exceeded() bool { return l != nil && l.left < 0 }
 
-// LimitPages returns a transport that ends a page of Each early if it is too large.
+// LimitPages returns a transport that stops reading a page that the function Each has asked for, if it is too large.
 func LimitPages(next http.RoundTripper) http.RoundTripper { return pageLimiter{next} }
 
 type pageLimiter struct{ next http.RoundTripper }
@@ -30,7 +30,7 @@ type limitedBody struct {
 	limit *byteLimit
 }
 
-// Read ends without an error, which client-go would log. Each discards what was read.
+// Read ends with io.EOF at the limit, since client-go would log any other error. The function Each discards the page.
 func (b limitedBody) Read(buffer []byte) (int, error) {
 	if b.limit.exceeded() {
 		return 0, io.EOF

@@ -30,14 +30,16 @@ func Each[T, L runtime.Object](
 	// With resourceVersion=0 a server ignores the limit and sends everything.
 	options.ResourceVersion, options.ResourceVersionMatch = "", ""
 	options.Limit, options.Continue = firstPageItems, ""
-	for growth := int64(maxPageItems); ; {
+	// growth is the most by which the number of items may multiply from one page to the next.
+	growth := int64(maxPageItems)
+	for {
 		limit := &byteLimit{left: maxPageBytes}
 		if options.Limit == 1 {
 			limit = nil
 		}
 		page, err := list(context.WithValue(ctx, byteLimitKey{}, limit), options)
 		if limit.exceeded() {
-			// Large objects have followed small ones, and may do so again.
+			// Large objects have followed small ones, and may do so again: retry with one item, and grow slowly.
 			options.Limit, growth = 1, 2
 			continue
 		}
@@ -55,13 +57,15 @@ func Each[T, L runtime.Object](
 		if err != nil {
 			return "", err
 		}
-		if options.Continue = position.GetContinue(); options.Continue == "" {
+		options.Continue = position.GetContinue()
+		if options.Continue == "" {
 			return position.GetResourceVersion(), nil
 		}
 		options.Limit = min(nextLimit(page), growth*options.Limit)
 	}
 }
 
+// nextLimit returns how many items of this page's average size fit in pageBytes.
 func nextLimit(page runtime.Object) int64 {
 	sized, ok := page.(interface{ Size() int })
 	if !ok || meta.LenList(page) == 0 {

@@ -7,7 +7,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Of one kind, this many errors are logged in each period, and the rest are summed up at its end.
+// In each period, linesPerPeriod errors of one kind are logged. The rest are summed up in one line at its end.
 const (
 	linesPerPeriod = 10
 	period         = 30 * time.Second
@@ -22,11 +22,11 @@ type Repeats struct {
 // repeated is one kind of error in the current period.
 type repeated struct {
 	count int
-	// logLast logs the newest that was left out.
+	// logLast logs the newest error that was left out.
 	logLast func(keysAndValues ...any)
 }
 
-// Error logs like logger.Error, unless there have been many of its kind. It reports whether it did.
+// Error logs like logger.Error, unless there have been many of its kind. It reports whether it logged.
 func (r *Repeats) Error(logger klog.Logger, kind string, err error, message string) (logged bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -39,7 +39,8 @@ func (r *Repeats) Error(logger klog.Logger, kind string, err error, message stri
 		r.byKind[kind] = seen
 		time.AfterFunc(period, func() { r.sumUp(kind) })
 	}
-	if seen.count++; seen.count > linesPerPeriod {
+	seen.count++
+	if seen.count > linesPerPeriod {
 		seen.logLast = func(keysAndValues ...any) { logger.Error(err, message, keysAndValues...) }
 		return false
 	}

@@ -1,4 +1,4 @@
-// Package tokenrequest reads what the metadata of a Secret tells of its requested token.
+// Package tokenrequest reads the labels and annotations with which a Secret requests a token, and requests tokens.
 package tokenrequest
 
 import (
@@ -20,19 +20,20 @@ const (
 	ChecksumAnnotation  = "credkeeper.dev/token-checksum"
 )
 
-// How much is kept of an annotation that holds one value, or a list.
+// How many bytes are kept of an annotation that holds one value, or a list.
 const (
 	MaxValue = 512
 	MaxList  = 4096
 )
 
-// Asks reports whether a Secret has a label with any value but false, and is not being deleted.
+// Asks reports whether a Secret requests a token: it has the label with any value but false, and is not being deleted.
 func Asks(secret metav1.Object, label string) bool {
 	value, labelled := secret.GetLabels()[label]
 	return labelled && !strings.EqualFold(value, "false") && secret.GetDeletionTimestamp() == nil
 }
 
-// Annotation cuts a value that is too long to be valid, since a tenant chooses what a cache keeps of it.
+// Annotation returns an annotation's trimmed value. It cuts a value longer than most, which cannot be valid, so that a
+// tenant cannot make a cache hold much.
 func Annotation(object metav1.Object, name string, most int) string {
 	value := strings.TrimSpace(object.GetAnnotations()[name])
 	if len(value) > most {
@@ -41,7 +42,8 @@ func Annotation(object metav1.Object, name string, most int) string {
 	return strings.Clone(value)
 }
 
-// Times returns zero, which is long past, for a time that is absent or unreadable.
+// Times returns when a Secret's token is to be renewed and when it expires. A time that is absent or unreadable is
+// zero, and so counts as long past.
 func Times(secret metav1.Object) (renewAt, expiresAt time.Time) {
 	renewAt, _ = time.Parse(time.RFC3339, secret.GetAnnotations()[RenewAtAnnotation])
 	expiresAt, _ = time.Parse(time.RFC3339, secret.GetAnnotations()[ExpiresAtAnnotation])

@@ -36,13 +36,22 @@ func (p *Pair) Intermediate(t testing.TB, name string) *Pair {
 }
 
 func caTemplate(name string) *x509.Certificate {
-	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
+	return &x509.Certificate{
+		Subject:               pkix.Name{CommonName: name},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
+	}
 }
 
 // Server returns a serving certificate for the loopback address and any names.
 func (p *Pair) Server(t testing.TB, names ...string) *Pair {
 	t.Helper()
-	return issue(t, p, &x509.Certificate{Subject: pkix.Name{CommonName: "server"}, DNSNames: names, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}})
+	return issue(t, p, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "server"},
+		DNSNames:    names,
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	})
 }
 
 // TLS returns the pair as a server takes it.

@@ -36,7 +36,8 @@ func New(t *testing.T, options cluster.Options) *Env {
 	target, err := cluster.New(api.Config(), options)
 	expect.NoError(t, err)
 	expect.Running(t, target.Run)
-	return &Env{Env: controllers.Env{Cluster: target, Clock: clock.RealClock{}, Metrics: registry}, API: api, t: t, registry: registry}
+	env := controllers.Env{Cluster: target, Clock: clock.RealClock{}, Metrics: registry}
+	return &Env{Env: env, API: api, t: t, registry: registry}
 }
 
 // Run runs test under a fake clock, once with the cache and streamed lists, and once with neither.
@@ -59,7 +60,7 @@ func Pass(duration time.Duration) {
 	synctest.Wait()
 }
 
-// JumpServerClock puts the server's clock ahead, and has a reply show that a second later.
+// JumpServerClock puts the server's clock ahead. A second later it makes a request, so that the Cluster notices.
 func (e *Env) JumpServerClock(by time.Duration) {
 	e.t.Helper()
 	e.API.SetSkew(by)
