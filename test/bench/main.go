@@ -113,7 +113,7 @@ func runSuites(s size, only, out string, withRelease bool) error {
 		}
 		err := harness.Run(ctx, func(t harness.T) {
 			if withRelease {
-				release, err := harness.Released(t)
+				release, err := harness.Released(t, harness.ReleaseCommits(t)[0])
 				harness.Check(t, err)
 				s.releasedBinary = release.Binary
 			}

@@ -12,10 +12,19 @@ import (
 // --reuse-values keeps the old chart's defaults too, so every newer value is absent.
 func TestTheReleasedChartUpgradesWithReusedValues(t *testing.T) {
 	t.Parallel()
-	release, err := harness.Released(t)
-	if err != nil {
-		t.Skip(err)
+	for _, commit := range harness.ReleaseCommits(t) {
+		t.Run(commit, func(t *testing.T) {
+			t.Parallel()
+			release, err := harness.Released(t, commit)
+			if err != nil {
+				t.Skip(err)
+			}
+			upgradeWithReusedValues(t, release)
+		})
 	}
+}
+
+func upgradeWithReusedValues(t *testing.T, release harness.Release) {
 	s := newSite(t)
 	bundle := harness.Bundle(s.CA, harness.NewCA(t, "next"))
 	s.putCA(t, "cluster-ca", bundle)

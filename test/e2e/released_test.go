@@ -10,12 +10,27 @@ import (
 	"github.com/credkeeper/credkeeper/test/harness"
 )
 
+// withEachRelease runs test once for each of commits.
+func withEachRelease(t *testing.T, commits []string, test func(*testing.T, harness.Release)) {
+	t.Helper()
+	for _, commit := range commits {
+		t.Run(commit, func(t *testing.T) {
+			t.Parallel()
+			release, err := harness.Released(t, commit)
+			if err != nil {
+				t.Skip(err)
+			}
+			test(t, release)
+		})
+	}
+}
+
 func TestHandoverFromTheReleaseAndBackRewritesNothing(t *testing.T) {
 	t.Parallel()
-	release, err := harness.Released(t)
-	if err != nil {
-		t.Skip(err)
-	}
+	withEachRelease(t, harness.ReleaseCommits(t), handOverAndBack)
+}
+
+func handOverAndBack(t *testing.T, release harness.Release) {
 	s, trustBundles := withTrustBundles(t)
 	bundle, rootCAFile := s.newBundle(t)
 	s.ServiceAccount(t, kubeSystem, "reader")

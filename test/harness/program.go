@@ -82,28 +82,6 @@ func Image(t T) string {
 	return filepath.Join(dir, "credkeeper-"+runtime.GOARCH+".tar")
 }
 
-// Release is the last release, as git has it.
-type Release struct{ Binary, Chart string }
-
-// ErrNoRelease is what Released returns in a checkout without the project's history.
-var ErrNoRelease = errors.New("the last release is not in this checkout: use a clone with its whole history")
-
-// Released builds the last release.
-func Released(t T) (Release, error) {
-	t.Helper()
-	const notInCheckout = 3
-	output, err := exec.CommandContext(t.Context(), filepath.Join(Root(t), "hack", "released.sh"), "binary").Output()
-	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
-		if exit.ExitCode() == notInCheckout {
-			return Release{}, ErrNoRelease
-		}
-		t.Fatalf("building the last release: %v\n%s", err, exit.Stderr)
-	}
-	Check(t, err)
-	binary := strings.TrimSpace(string(output))
-	return Release{Binary: binary, Chart: filepath.Join(binary, "..", "..", "deploy", "chart")}, nil
-}
-
 // tethered returns a command line that runs program so that the kernel kills
 // it when this process dies, however that happens. It takes util-linux's
 // setpriv because envtest offers no way to set a child's attributes.
