@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,16 +63,24 @@ func (f filter) present(object Object) Object {
 }
 
 func (f filter) listKind() schema.GroupVersionKind {
-	if !f.metadataOnly {
-		for kind := range scheme.Scheme.AllKnownTypes() {
-			resource, _ := meta.UnsafeGuessKindToResource(kind)
-			if resource.Resource == f.resource && kind.Version == "v1" {
-				return kind.GroupVersion().WithKind(kind.Kind + "List")
-			}
-		}
+	if kind, known := kindsByResource()[f.resource]; known && !f.metadataOnly {
+		return kind.GroupVersion().WithKind(kind.Kind + "List")
 	}
 	return metav1.SchemeGroupVersion.WithKind("PartialObjectMetadataList")
 }
+
+// kindsByResource is built once, since going through the scheme for each list and bookmark makes tests slow.
+// Where two groups have a resource of one name, the core group wins.
+var kindsByResource = sync.OnceValue(func() map[string]schema.GroupVersionKind {
+	kinds := map[string]schema.GroupVersionKind{}
+	for kind := range scheme.Scheme.AllKnownTypes() {
+		resource, _ := meta.UnsafeGuessKindToResource(kind)
+		if _, taken := kinds[resource.Resource]; kind.Version == "v1" && (!taken || kind.Group == "") {
+			kinds[resource.Resource] = kind
+		}
+	}
+	return kinds
+})
 
 // endOfWatch is the type of the zero event, which a closed channel yields.
 const endOfWatch = ""
