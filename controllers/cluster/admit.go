@@ -11,7 +11,8 @@ import (
 )
 
 // maxFleetObjects is how many objects one informer keeps of a server in a fleet.
-const maxFleetObjects = 50_000
+// Only tests change it.
+var maxFleetObjects = 50_000
 
 var (
 	errOutOfScope = errors.New("the server sent an object that was not asked for")
@@ -50,7 +51,7 @@ func overlong(o metav1.Object) bool {
 
 // storedAtMost counts exactly only near the limit. Deletions are not subtracted, since a server could make them up.
 func (i *Informer[S]) storedAtMost() int {
-	if i.added.Load() >= maxFleetObjects {
+	if i.added.Load() >= int64(maxFleetObjects) {
 		i.added.Store(int64(len(i.store.ListKeys())))
 	}
 	return int(i.added.Load())

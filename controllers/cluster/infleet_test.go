@@ -75,12 +75,12 @@ func (h *hostile) get(t *testing.T) error {
 	return err
 }
 
-// watch returns an informer that has had some time.
-func (h *hostile) watch(t *testing.T, fieldSelector string) *Informer[string] {
+// watch returns an informer that has run for duration.
+func (h *hostile) watch(t *testing.T, fieldSelector string, duration time.Duration) *Informer[string] {
 	scope := Scope{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), FieldSelector: fieldSelector}
 	informer, err := Watch(h.cluster(t), scope, (*corev1.ConfigMap).GetName)
 	expect.NoError(t, err)
-	time.Sleep(10 * time.Second)
+	time.Sleep(duration)
 	synctest.Wait()
 	return informer
 }
@@ -105,15 +105,37 @@ func TestInFleetQuotesLittleOfAnErrorAndNeverTheToken(t *testing.T) {
 	}
 }
 
-func TestInFleetEndsAReplyThatHasNoEnd(t *testing.T) {
+// endless returns a server whose every reply is an object that never ends.
+func endless() *hostile {
+	line := strings.Repeat(" ", 4095) + "\n"
+	return &hostile{piece: func(_ *http.Request, number int) string {
+		if number == 0 {
+			return "{" + line
+		}
+		return line
+	}}
+}
+
+func TestInFleetEndsRepliesThatHaveNoEndAndReadsThemAtALimitedRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		line := strings.Repeat(" ", 4095) + "\n"
-		server := &hostile{piece: func(_ *http.Request, number int) string { return strings.Repeat("{", max(0, 1-number)) + line }}
-		expect.Error(t, server.get(t), "more than 8 MiB")
-		// A watch is tried again and again, at the rate that reads may have.
-		expect.Error(t, server.watch(t, "").Ready())
-		expect.Equal(t, "requests ended", server.requests.Load() > 3, true)
-		expect.Equal(t, "more than 10 s of reading", server.sent.Load() > (9+32+10*8+1)<<20, false)
+		server, began := endless(), time.Now()
+		client, err := corev1client.NewForConfig(server.cluster(t).Config("test"))
+		expect.NoError(t, err)
+		for range 5 {
+			_, err := client.ConfigMaps("a").Get(t.Context(), "b", metav1.GetOptions{})
+			expect.Error(t, err, "more than 8 MiB")
+		}
+		// 32 MiB may be read at once, and then 8 MiB a second.
+		expect.Equal(t, "the time to read 40 MiB", time.Since(began).Round(10*time.Millisecond), time.Second)
+	})
+}
+
+func TestInFleetEndsAStreamedOrPagedListThatHasNoEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := endless()
+		// That is time enough for the streamed list, the paged list and one retry.
+		expect.Error(t, server.watch(t, "", 200*time.Millisecond).Ready(), "more than 8 MiB")
+		expect.Equal(t, "requests ended", server.requests.Load() > 2, true)
 	})
 }
 
@@ -126,6 +148,12 @@ func listJSON(next string, items ...string) string {
 }
 
 func TestInFleetKeepsABoundedNumberOfObjects(t *testing.T) {
+	// To decode as many objects as the real limit takes a minute under the race detector.
+	const realLimit, limit = 50_000, 1000
+	expect.Equal(t, "the real limit", maxFleetObjects, realLimit)
+	maxFleetObjects = limit
+	t.Cleanup(func() { maxFleetObjects = realLimit })
+
 	var made atomic.Int64
 	another := func() string { return configMapJSON(fmt.Sprint("name-", made.Add(1))) }
 	event := func(kind string) string { return fmt.Sprintf(`{"type":%q,"object":%s}`, kind, another()) }
@@ -147,6 +175,7 @@ func TestInFleetKeepsABoundedNumberOfObjects(t *testing.T) {
 			case query.Has("sendInitialEvents"):
 				return ""
 			case query.Has("watch"):
+				time.Sleep(time.Millisecond) // The fake clock moves on only when the store has caught up.
 				return event("MODIFIED") + event("DELETED")
 			}
 			return once(listJSON(""))(r, number)
@@ -154,9 +183,9 @@ func TestInFleetKeepsABoundedNumberOfObjects(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				informer := (&hostile{piece: piece}).watch(t, "")
-				expect.Error(t, informer.Ready(), "more objects than the limit of 50000")
-				expect.Equal(t, "keeps far more", len(informer.Names()) > 1.5*maxFleetObjects, false)
+				informer := (&hostile{piece: piece}).watch(t, "", 10*time.Second)
+				expect.Error(t, informer.Ready(), "more objects than the limit of 1000")
+				expect.Equal(t, "keeps far more", len(informer.Names()) > 1.5*limit, false)
 			})
 		})
 	}
@@ -165,7 +194,7 @@ func TestInFleetKeepsABoundedNumberOfObjects(t *testing.T) {
 func TestInFleetKeepsNoObjectThatARealServerWouldNotSend(t *testing.T) {
 	for cause, name := range map[string]string{"not asked for": "other", "too long": strings.Repeat("a", 300)} {
 		synctest.Test(t, func(t *testing.T) {
-			informer := (&hostile{piece: once(listJSON("", configMapJSON(name)))}).watch(t, "metadata.name=wanted")
+			informer := (&hostile{piece: once(listJSON("", configMapJSON(name)))}).watch(t, "metadata.name=wanted", 10*time.Second)
 			expect.Error(t, informer.Ready(), cause)
 		})
 	}
