@@ -24,10 +24,12 @@ export GOFLAGS += -trimpath
 # Fetching comes first, so that its messages show and no time-out covers a cold build.
 fetch = @for program in $(1); do hack/program.sh $$program >/dev/null || exit; done
 
+manual = go -C hack build -o ../bin/manual ./manual && bin/manual
+
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help build install image test test-unit test-e2e test-version test-node test-all faults bench demo generate
-.PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-released
+.PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-manual verify-released
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -86,11 +88,11 @@ bench: build ## Measure beside kube-controller-manager and the last release, int
 	CREDKEEPER_BINARY=$(BIN)/credkeeper bin/bench $(BENCH_FLAGS)
 
 generate: ## Rewrite the generated files
-	go -C hack run ./flagdoc > docs/flags.md
 	cp deploy/chart/values.yaml deploy/chart/defaults.yaml
 	hack/manifest.sh > deploy/install.yaml
+	$(manual) generate
 
-verify: verify-format verify-tidy verify-vet verify-lint verify-generated verify-released ## Check format, modules, lint, generated files, and that nothing released is gone
+verify: verify-format verify-tidy verify-vet verify-lint verify-generated verify-manual verify-released ## Check format, modules, lint, generated files, the manual, and that nothing released is gone
 
 verify-format:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
@@ -107,9 +109,11 @@ verify-lint:
 	lint=$$(hack/program.sh golangci-lint) && for module in $(MODULES); do (cd $$module && "$$lint" run ./...) || exit; done
 
 verify-generated:
-	@go -C hack run ./flagdoc | diff -u docs/flags.md - || { echo "docs/flags.md is stale: run make generate"; exit 1; }
 	@diff -u deploy/chart/defaults.yaml deploy/chart/values.yaml || { echo "deploy/chart/defaults.yaml is stale: run make generate"; exit 1; }
 	@hack/manifest.sh | diff -u deploy/install.yaml - || { echo "deploy/install.yaml is stale: run make generate"; exit 1; }
+
+verify-manual:
+	$(manual) verify
 
 verify-released:
 	hack/apidiff.sh

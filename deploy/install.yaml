@@ -1,4 +1,4 @@
-# Generated from deploy/chart by `make generate`. The image is a local name: see docs/install.md.
+# Generated from deploy/chart by `make generate`. The image is a local name: see docs/guides/image.md.
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

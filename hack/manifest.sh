@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 helm=$(hack/program.sh helm)
-echo '# Generated from deploy/chart by `make generate`. The image is a local name: see docs/install.md.'
+echo '# Generated from deploy/chart by `make generate`. The image is a local name: see docs/guides/image.md.'
 # Helm's versions differ in the comments and blank lines that they put between documents.
 KUBECONFIG=/dev/null "$helm" template credkeeper deploy/chart --namespace kube-system --kube-version 1.30.0 |
   sed -e '/^# Source: /d' -e '/^[[:space:]]*$/d'

@@ -174,12 +174,12 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 
 func TestDocsCoverEveryAlertAndItsMetrics(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "monitoring.md"))
+	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "reference", "metrics.md"))
 	require.NoError(t, err)
 	for _, group := range decode[ruleFile](t, alertsFile).Groups {
 		for _, rule := range group.Rules {
 			for _, word := range append(regexp.MustCompile(`credkeeper_\w+`).FindAllString(rule.Expr, -1), rule.Alert) {
-				assert.True(t, strings.Contains(string(page), "`"+word+"`"), "docs/monitoring.md lacks %s", word)
+				assert.True(t, strings.Contains(string(page), "`"+word+"`"), "docs/reference/metrics.md lacks %s", word)
 			}
 		}
 	}

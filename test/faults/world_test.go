@@ -1,5 +1,5 @@
 // Package faults runs two replicas of the real binary through faults, and checks
-// the promises in docs/reliability.md from outside.
+// the promises in docs/internals/promises.md from outside.
 package faults
 
 import (
