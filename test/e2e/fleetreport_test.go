@@ -60,5 +60,5 @@ func TestReportsCoverAFleet(t *testing.T) {
 	check := []string{"check-rotation", "--before=switch", "--new-ca=" + harness.WriteFile(t, "new.crt", harness.NewCA(t, "new").PEM)}
 	assert.Contains(t, run(1, append(check, one)...), "[blocked] namespaces")
 	assert.Contains(t, run(1, check...), "--fleet-target: this command looks at one cluster")
-	assert.Contains(t, run(1, append(check, one, "--api-server-addresses=endpoints")...), "no address that a fleet's target supplies")
+	assert.Contains(t, run(1, append(check, one, "--api-server-addresses=endpoints")...), "endpoints of a fleet's target are not trusted")
 }
