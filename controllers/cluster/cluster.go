@@ -56,8 +56,16 @@ type Options struct {
 	// client-go keeps metrics for each host for ever, so Clusters that come
 	// and go should share one.
 	HostAlias string
-	// InFleet is for one server of very many, none of which is trusted. No redirect is
-	// followed, what it can make us read and keep is bounded, and idle work is rarer.
+	// Untrusted is for a server that may be hostile. No redirect is followed, and
+	// there are limits on the size of its replies and on the objects that informers keep.
+	Untrusted bool
+	// LightInformers makes every informer Light. See Scope.
+	LightInformers bool
+	// RareIdleWork is for a process with very many Clusters. Queues refresh
+	// their gauges, and controllers make their periodic checks, less often.
+	RareIdleWork bool
+	// InFleet is the preset for one target of a fleet. It sets Untrusted, LightInformers
+	// and RareIdleWork, and for the root CA publisher Config.LockoutByCertificateNames.
 	InFleet bool
 }
 
@@ -80,9 +88,13 @@ type Cluster struct {
 
 // New returns a Cluster for a ready configuration. It sends no request.
 func New(config *rest.Config, options Options) (*Cluster, error) {
-	c := &Cluster{options: options.withDefaults(config), pacer: listwatch.NewPacer(), informers: informerRegistry{shared: map[informerKey]*sharedInformer{}}}
+	c := &Cluster{
+		options:   options.withDefaults(config),
+		pacer:     listwatch.NewPacer(),
+		informers: informerRegistry{shared: map[informerKey]*sharedInformer{}, factories: map[string]*factory{}},
+	}
 	var err error
-	if c.connection, err = connection.New(config, !options.InFleet, c.userAgent); err != nil {
+	if c.connection, err = connection.New(config, !c.options.Untrusted, c.userAgent); err != nil {
 		return nil, err
 	}
 	ca, err := trustedCA(config)
@@ -103,6 +115,11 @@ func New(config *rest.Config, options Options) (*Cluster, error) {
 }
 
 func (o Options) withDefaults(config *rest.Config) Options {
+	if o.InFleet {
+		o.Untrusted = true
+		o.LightInformers = true
+		o.RareIdleWork = true
+	}
 	o.Name = cmp.Or(o.Name, "target")
 	o.Version = cmp.Or(o.Version, "embedded")
 	o.QPS = cmp.Or(o.QPS, config.QPS, rest.DefaultQPS)
@@ -160,7 +177,7 @@ func (c *Cluster) userAgent(client string) string {
 // Server is the API server's address.
 func (c *Cluster) Server() string { return c.connection.Server().Redacted() }
 
-// ServerName is the name under which the server is verified, if that is not the one in its address.
+// ServerName is the name for which the server's certificate is verified, or "" for the host in its address.
 func (c *Cluster) ServerName() string { return c.connection.ServerName() }
 
 // Namespace is the only namespace in which controllers act, or "" for all.
@@ -174,7 +191,10 @@ func (c *Cluster) Covers(namespace string) bool {
 // QPS is the rate limit of each client, or negative for none.
 func (c *Cluster) QPS() float32 { return c.options.QPS }
 
-// InFleet reports whether the server is one of very many.
+// RareIdleWork reports whether periodic work should be spread thin, because the process has very many Clusters.
+func (c *Cluster) RareIdleWork() bool { return c.options.RareIdleWork }
+
+// InFleet reports whether the Cluster was made with the preset of that name.
 func (c *Cluster) InFleet() bool { return c.options.InFleet }
 
 // DryRun reports whether writes are only logged.
@@ -195,7 +215,9 @@ func (c *Cluster) OnClockJump(handler func()) { c.clockJumped.add(handler) }
 // Discovery runs at first use, and again for an unknown kind, but at most once
 // a minute for all callers together. Until then the error satisfies
 // meta.IsNoMatchError.
-func (c *Cluster) Resource(ctx context.Context, kind schema.GroupKind, versions ...string) (dynamic.NamespaceableResourceInterface, *meta.RESTMapping, error) {
+func (c *Cluster) Resource(
+	ctx context.Context, kind schema.GroupKind, versions ...string,
+) (dynamic.NamespaceableResourceInterface, *meta.RESTMapping, error) {
 	return c.mapper.Resource(ctx, kind, versions)
 }
 

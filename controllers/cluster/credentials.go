@@ -14,8 +14,8 @@ import (
 )
 
 // UpdateCredentials switches every client to config's credentials and CA, once
-// the server has accepted them. If it accepts only one of the two, that one is
-// taken up, and the error is about the other.
+// the server has accepted them. If only the credentials work, or only the CA, the
+// part that works is put to use, and the error is about the other part.
 func (c *Cluster) UpdateCredentials(ctx context.Context, config *rest.Config) error {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
@@ -36,7 +36,10 @@ func (c *Cluster) UpdateCredentials(ctx context.Context, config *rest.Config) er
 	}
 	// A pod's CA file is a copy of its namespace's ConfigMap. Handing its
 	// changes to the publisher would spread an edit there to all namespaces.
-	if config.CAFile != kubeconfig.PodCAFile && *c.ca.Swap(&ca) != ca {
+	if config.CAFile == kubeconfig.PodCAFile {
+		return nil
+	}
+	if previous := c.ca.Swap(&ca); *previous != ca {
 		c.caChanged.notify()
 	}
 	return nil

@@ -35,7 +35,9 @@ func (d dryRun) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	klog.FromContext(request.Context()).Info("Dry run, not sending a write", "verb", verb, "path", request.URL.Path)
 
-	contentType, body := runtime.ContentTypeJSON, []byte(`{"apiVersion":"v1","kind":"Status","status":"Success"}`)
+	// A create or an update is answered with its own body, and any other write with a plain success.
+	contentType := runtime.ContentTypeJSON
+	body := []byte(`{"apiVersion":"v1","kind":"Status","status":"Success"}`)
 	if request.Body != nil {
 		defer func() { _ = request.Body.Close() }()
 		if request.Method == http.MethodPost || request.Method == http.MethodPut {

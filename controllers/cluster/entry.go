@@ -25,7 +25,7 @@ type entry[S any] struct {
 func (e *entry[S]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (e *entry[S]) DeepCopyObject() runtime.Object   { return new(*e) }
 
-// GetName is the whole key, which client-go takes as it is since there is no namespace.
+// GetName returns the whole key. client-go uses it as the key, since the entry shows no namespace.
 func (e *entry[S]) GetName() string            { return e.key }
 func (e *entry[S]) GetResourceVersion() string { return e.version }
 
@@ -36,7 +36,8 @@ func nameOf(key string) cache.ObjectName {
 	return cache.ObjectName{Name: key}
 }
 
-// shrink is the transform. It takes an object whose kind has been checked, or its own result.
+// shrink reduces an object to the entry that the store keeps. The object's kind must have been checked.
+// An entry is returned as it is, since client-go may transform an object twice.
 func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
 	if shrunk, ok := object.(*entry[S]); ok {
 		return shrunk
@@ -47,7 +48,7 @@ func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
 		return recorded
 	}
 	e := &entry[S]{ObjectMeta: &noMeta, key: key, version: version}
-	if !i.live {
+	if !i.cacheDisabled {
 		e.summary = i.summarize(object)
 	}
 	return e
@@ -55,7 +56,8 @@ func (i *Informer[S]) shrink(object runtime.Object) *entry[S] {
 
 func checkKind[O Object](object runtime.Object) error {
 	if wanted, ok := object.(O); !ok {
-		return fmt.Errorf("got a %T where the summary function takes a %T: correct the scope's resource", object, wanted)
+		return fmt.Errorf("got a %T where the summary function takes a %T: correct the scope's resource",
+			object, wanted)
 	}
 	return nil
 }

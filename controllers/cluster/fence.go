@@ -18,7 +18,8 @@ func WithFence(ctx context.Context, check func() error) context.Context {
 type fence struct{ next http.RoundTripper }
 
 func (f fence) RoundTrip(request *http.Request) (*http.Response, error) {
-	if check, fenced := request.Context().Value(fenceKey{}).(func() error); fenced && request.Method != http.MethodGet {
+	check, fenced := request.Context().Value(fenceKey{}).(func() error)
+	if fenced && request.Method != http.MethodGet {
 		if err := check(); err != nil {
 			if request.Body != nil {
 				_ = request.Body.Close()

@@ -150,9 +150,9 @@ func listJSON(next string, items ...string) string {
 func TestInFleetKeepsABoundedNumberOfObjects(t *testing.T) {
 	// To decode as many objects as the real limit takes a minute under the race detector.
 	const realLimit, limit = 50_000, 1000
-	expect.Equal(t, "the real limit", maxFleetObjects, realLimit)
-	maxFleetObjects = limit
-	t.Cleanup(func() { maxFleetObjects = realLimit })
+	expect.Equal(t, "the real limit", maxUntrustedObjects, realLimit)
+	maxUntrustedObjects = limit
+	t.Cleanup(func() { maxUntrustedObjects = realLimit })
 
 	var made atomic.Int64
 	another := func() string { return configMapJSON(fmt.Sprint("name-", made.Add(1))) }

@@ -35,8 +35,8 @@ type Scope struct {
 	Namespace     string
 	FieldSelector string
 	LabelSelector string
-	// Light is for callers that need hundreds of informers. It leaves out the
-	// factory and its buffer of notifications, which are a third of the memory of a small one.
+	// Light saves memory for callers that need hundreds of informers. The informer then
+	// has no buffer of notifications, and is in no factory. BenchmarkInformerMemory measures the saving.
 	Light bool
 }
 
@@ -51,17 +51,19 @@ func (s Scope) describe() string {
 // type S in place of each object, so that the cache stays small and holds no
 // secret by accident.
 type Informer[S any] struct {
-	subject   string
-	source    *listwatch.ListWatch
-	store     cache.Store
-	synced    <-chan struct{}
-	release   func()
-	check     func(runtime.Object) error
-	summarize func(runtime.Object) S
-	// live is set when the cache is disabled. The store then has no summaries, and Get uses reader.
-	live   bool
-	reader listwatch.Reader
-	// added is no less than the size of the store, which only a copy of its keys would tell.
+	subject string
+	// watchedType is an empty object of the type that lists and watches deliver.
+	watchedType runtime.Object
+	source      *listwatch.ListWatch
+	store       cache.Store
+	synced      <-chan struct{}
+	release     func()
+	check       func(runtime.Object) error
+	summarize   func(runtime.Object) S
+	// With cacheDisabled the store has names but no summaries, and Get asks the server through reader.
+	cacheDisabled bool
+	reader        listwatch.Reader
+	// added is an upper bound on the size of the store. The exact size would take a copy of all its keys.
 	added atomic.Int64
 
 	mu       sync.RWMutex
@@ -92,7 +94,8 @@ func (i *Informer[S]) Ready() error {
 		}
 		return nil
 	default:
-		return fmt.Errorf("the cache of %s is not synced: %w", i.subject, cmp.Or(i.source.Cause(), ErrFirstList))
+		cause := cmp.Or(i.source.Cause(), ErrFirstList)
+		return fmt.Errorf("the cache of %s is not synced: %w", i.subject, cause)
 	}
 }
 
@@ -118,20 +121,44 @@ func (i *Informer[S]) Names() []cache.ObjectName {
 // Has reports whether the informer knows an object. It sends no request.
 func (i *Informer[S]) Has(name cache.ObjectName) bool { return i.cached(name) != nil }
 
-// Cached is Get without a request. With the cache disabled, its summary is always zero.
-func (i *Informer[S]) Cached(name cache.ObjectName) (summary S, found bool) {
-	if e := i.cached(name); e != nil {
-		return e.summary, true
+// Knowledge is how much an informer's cache knows of one object.
+type Knowledge int
+
+const (
+	// Absent means that the cache has no such object.
+	Absent Knowledge = iota
+	// Unknown means that the object exists, but the cache is disabled and has no summary. Get can read it.
+	Unknown
+	// Known means that the cache has the object's summary.
+	Known
+)
+
+// Peek looks an object up in the cache, and sends no request. The summary is zero unless it is Known.
+func (i *Informer[S]) Peek(name cache.ObjectName) (summary S, knowledge Knowledge) {
+	switch e := i.cached(name); {
+	case e == nil:
+		return summary, Absent
+	case i.cacheDisabled:
+		return summary, Unknown
+	default:
+		return e.summary, Known
 	}
-	return summary, false
+}
+
+// Cached is Get without a request. With the cache disabled, its summary is always zero.
+//
+// Deprecated: Use Peek, which tells that zero from a real summary.
+func (i *Informer[S]) Cached(name cache.ObjectName) (summary S, found bool) {
+	summary, knowledge := i.Peek(name)
+	return summary, knowledge != Absent
 }
 
 // Get returns an object's summary, read from the server if the cache is
 // disabled. A live object may have left the scope's selectors.
 func (i *Informer[S]) Get(ctx context.Context, name cache.ObjectName) (summary S, found bool, err error) {
-	if !i.live {
-		summary, found = i.Cached(name)
-		return summary, found, nil
+	if !i.cacheDisabled {
+		summary, knowledge := i.Peek(name)
+		return summary, knowledge == Known, nil
 	}
 	object, err := i.reader.Get(ctx, name)
 	if apierrors.IsNotFound(err) {
@@ -152,7 +179,7 @@ func (i *Informer[S]) cached(name cache.ObjectName) *entry[S] {
 	return i.lookup(name.String())
 }
 
-// lookup prefers a write that the store has not seen yet. The caller holds mu.
+// lookup returns an object's entry, or nil. A write that the store has not seen yet comes first. The caller holds mu.
 func (i *Informer[S]) lookup(key string) *entry[S] {
 	if w := i.writes[key]; w != nil && i.aheadOfStore(w.entry) {
 		return w.entry
@@ -175,7 +202,8 @@ func (i *Informer[S]) eventHandler() cache.ResourceEventHandler {
 		},
 		UpdateFunc: func(before, after any) {
 			// A new list repeats every object, and after an etcd restore a version can have other content.
-			if a, b := before.(*entry[S]), after.(*entry[S]); a.version != b.version || !reflect.DeepEqual(a.summary, b.summary) {
+			old, current := before.(*entry[S]), after.(*entry[S])
+			if old.version != current.version || !reflect.DeepEqual(old.summary, current.summary) {
 				changed(after)
 			}
 		},

@@ -151,17 +151,24 @@ func TestLockoutIsReportedByEveryReplica(t *testing.T) {
 }
 
 func TestInAFleetLockoutIsCheckedSparinglyAndNeedsNoHistory(t *testing.T) {
-	testenv.RunWith(t, cluster.Options{InFleet: true}, func(t *testing.T, env *testenv.Env) {
+	t.Run("by the preset", func(t *testing.T) { testSparingLockoutCheck(t, cluster.Options{InFleet: true}, Config{}) })
+	t.Run("by its settings", func(t *testing.T) {
+		testSparingLockoutCheck(t, cluster.Options{RareIdleWork: true}, Config{LockoutByCertificateNames: true})
+	})
+}
+
+func testSparingLockoutCheck(t *testing.T, options cluster.Options, config Config) {
+	testenv.RunWith(t, options, func(t *testing.T, env *testenv.Env) {
 		f := newFixture(t, env)
 		f.serve(f.new)
-		f.start("", Config{})
+		f.start("", config)
 		testenv.Pass(time.Hour)
 		expect.Equal(t, "lockout by a certificate that may be a load balancer's", f.Metric(lockoutMetric), 0)
 		if samples := f.samples.Load(); samples < 12 || samples > 16 {
 			t.Errorf("each route was asked %d times in an hour", samples)
 		}
 		f.inside.Store(f.new.Server(t, apiservers.InClusterName))
-		testenv.Pass(fleetCheckPeriod)
+		testenv.Pass(rareCheckPeriod)
 		expect.Equal(t, "lockout by one that is for pods", f.Metric(lockoutMetric), 1)
 	})
 }

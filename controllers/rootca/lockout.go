@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/controllers"
+	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/events"
@@ -19,32 +20,63 @@ import (
 
 const (
 	lockoutCheckPeriod = 30 * time.Second
-	// fleetCheckPeriod keeps the handshakes for 1,000 targets to ten a second.
-	fleetCheckPeriod = 5 * time.Minute
+	// rareCheckPeriod keeps the handshakes for 1,000 targets to ten a second.
+	rareCheckPeriod = 5 * time.Minute
 )
+
+// lockoutSettings say how often, how hard and by which rule the monitor checks.
+type lockoutSettings struct {
+	startDelay, period time.Duration
+	// samples is how many connections each route gets while no lockout is known.
+	samples int
+	// byCertificateNames is Config.LockoutByCertificateNames.
+	byCertificateNames bool
+}
+
+func lockoutSettingsFor(c *cluster.Cluster, config Config) lockoutSettings {
+	settings := lockoutSettings{
+		period:             lockoutCheckPeriod,
+		samples:            apiservers.Thorough,
+		byCertificateNames: config.LockoutByCertificateNames || c.InFleet(),
+	}
+	if c.RareIdleWork() {
+		// A fleet's targets start together, so jitter keeps them from all checking together.
+		settings.startDelay = rand.N(lockoutCheckPeriod)
+		settings.period = rareCheckPeriod - rand.N(rareCheckPeriod/5)
+		settings.samples = 1
+	}
+	return settings
+}
 
 // lockoutMonitor checks that the published bundle still verifies the API servers.
 // It runs on every replica, since a lockout can also cost the leader its Lease.
 type lockoutMonitor struct {
 	guard    *guard
 	clock    clock.Clock
-	inFleet  bool
+	settings lockoutSettings
 	problems *events.Reporter
 	gauge    prometheus.Gauge
 
-	// published is the last that could be read.
+	// published is the last published bundle that could be read.
 	published *bundle.Bundle
 	// verified holds the routes on which a published bundle has verified a certificate.
 	verified  sets.Set[string]
 	lockedOut []apiservers.Chain
 }
 
-func newLockoutMonitor(guard *guard, env controllers.Env, problems *events.Reporter) *lockoutMonitor {
+func newLockoutMonitor(guard *guard, env controllers.Env, config Config, problems *events.Reporter) *lockoutMonitor {
 	gauge := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "credkeeper_root_ca_lockout",
 		Help: "1 while the published bundle does not verify an API server that pods reach.",
 	})
-	return &lockoutMonitor{guard: guard, clock: env.Clock, inFleet: env.Cluster.InFleet(), problems: problems, verified: sets.New[string](), gauge: gauge}
+	return &lockoutMonitor{
+		guard:    guard,
+		clock:    env.Clock,
+		settings: lockoutSettingsFor(env.Cluster, config),
+		problems: problems,
+		verified: sets.New[string](),
+		gauge:    gauge,
+	}
 }
 
 func (m *lockoutMonitor) run(ctx context.Context) {
@@ -52,15 +84,11 @@ func (m *lockoutMonitor) run(ctx context.Context) {
 	case <-m.guard.view.configMaps.Synced():
 	case <-ctx.Done():
 	}
-	period := lockoutCheckPeriod
-	if m.inFleet {
-		// A fleet's targets start together, and must not all ask together.
-		m.pause(ctx, rand.N(lockoutCheckPeriod))
-		period = fleetCheckPeriod - rand.N(fleetCheckPeriod/5)
-	}
+	m.pause(ctx, m.settings.startDelay)
 	for ctx.Err() == nil {
-		if m.check(ctx); m.published != nil {
-			m.pause(ctx, period)
+		m.check(ctx)
+		if m.published != nil {
+			m.pause(ctx, m.settings.period)
 		} else {
 			m.pause(ctx, time.Second) // Until there is a bundle, there is nothing to ask the servers about.
 		}
@@ -68,6 +96,9 @@ func (m *lockoutMonitor) run(ctx context.Context) {
 }
 
 func (m *lockoutMonitor) pause(ctx context.Context, duration time.Duration) {
+	if duration == 0 {
+		return
+	}
 	timer := m.clock.NewTimer(duration)
 	defer timer.Stop()
 	select {
@@ -86,25 +117,28 @@ func (m *lockoutMonitor) check(ctx context.Context) {
 	if m.published == nil {
 		return
 	}
-	// In a fleet one connection for each route must do, but to end a lockout takes all.
-	samples := apiservers.Thorough
-	if m.inFleet && len(m.lockedOut) == 0 {
-		samples = 1
+	// Ending a lockout takes a thorough check, since one connection may reach the one server that is in order.
+	samples := m.settings.samples
+	if len(m.lockedOut) > 0 {
+		samples = apiservers.Thorough
 	}
 	servers := m.guard.probe(ctx, samples)
 	now, err := m.guard.now(ctx)
 	if err != nil {
 		now = m.clock.Now() // We may be locked out ourselves.
 	}
-	// A server that cannot be reached stays as it was.
+	// A known lockout is judged anew below, unless its server could not be reached.
 	m.lockedOut = slices.DeleteFunc(m.lockedOut, func(known apiservers.Chain) bool {
-		answered := slices.ContainsFunc(servers.Chains, func(chain apiservers.Chain) bool { return chain.Route == known.Route })
-		return answered || len(servers.Failures) == 0 || m.published.Trust(known.Certificates, now) != bundle.Untrusted
+		onSameRoute := func(chain apiservers.Chain) bool { return chain.Route == known.Route }
+		answered := slices.ContainsFunc(servers.Chains, onSameRoute) || len(servers.Failures) == 0
+		return answered || m.published.Trust(known.Certificates, now) != bundle.Untrusted
 	})
-	if m.lockedOut = append(m.failing(servers, now), m.lockedOut...); len(m.lockedOut) > 0 {
+	m.lockedOut = append(m.failing(servers, now), m.lockedOut...)
+	if len(m.lockedOut) > 0 {
 		m.gauge.Set(1)
 		m.problems.Report(ctx, key, events.Problem{Reason: "RootCALockout", Message: fmt.Sprintf(
-			"Pods are locked out: the published bundle %.12s does not verify %v. Give that server a certificate from a published CA, or publish its CA.",
+			"Pods are locked out: the published bundle %.12s does not verify %v. "+
+				"Give that server a certificate from a published CA, or publish its CA.",
 			m.published.Digest, m.lockedOut[0])})
 	} else {
 		m.gauge.Set(0)
@@ -112,8 +146,8 @@ func (m *lockoutMonitor) check(ctx context.Context) {
 	}
 }
 
-// failing leaves out a route that was never verified and is not listed, since pods may not take it.
-// A target in a fleet forgets its routes when its server restarts, so there the certificate's names count too.
+// failing returns the chains that pods meet and the published bundle does not verify. A route that was never
+// verified and is not listed is left out, since it may lead to a load balancer that pods do not use.
 func (m *lockoutMonitor) failing(servers apiservers.Survey, now time.Time) []apiservers.Chain {
 	failing := slices.DeleteFunc(servers.Chains, func(chain apiservers.Chain) bool {
 		trusted := m.published.Trust(chain.Certificates, now) != bundle.Untrusted
@@ -123,7 +157,8 @@ func (m *lockoutMonitor) failing(servers apiservers.Survey, now time.Time) []api
 		return trusted
 	})
 	return slices.DeleteFunc(failing, func(chain apiservers.Chain) bool {
-		reachedByPods := chain.Listed || m.verified.Has(chain.Route) || (m.inFleet && chain.IsForPods())
+		namedForPods := m.settings.byCertificateNames && chain.IsForPods()
+		reachedByPods := chain.Listed || m.verified.Has(chain.Route) || namedForPods
 		return !reachedByPods
 	})
 }

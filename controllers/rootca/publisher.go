@@ -51,6 +51,10 @@ type Config struct {
 	APIServerAddresses string
 	// InPod makes "endpoints" the default where RBAC allows it, in place of "none".
 	InPod bool
+	// LockoutByCertificateNames reports a lockout for every unverified certificate that is issued to
+	// kubernetes.default.svc, even on a route that the publisher has never seen verified. It is for
+	// a host that rebuilds the publisher when the server restarts, as a fleet does.
+	LockoutByCertificateNames bool
 }
 
 // publisher holds the parts of the controller that outlive a term of leadership.
@@ -148,7 +152,7 @@ func newPublisher(env controllers.Env, config Config, probe probeFunc) (*publish
 	err = errors.Join(
 		p.addWorkers(config.Workers),
 		p.addTrustBundle(config.ClusterTrustBundle),
-		p.addLockoutMonitor(env),
+		p.addLockoutMonitor(env, config),
 	)
 	if err != nil {
 		return nil, err
@@ -237,9 +241,9 @@ func (p *publisher) addClusterInfo() error {
 	return err
 }
 
-func (p *publisher) addLockoutMonitor(env controllers.Env) error {
+func (p *publisher) addLockoutMonitor(env controllers.Env, config Config) error {
 	problems := events.NewRecorder(p.cluster).NewReporter()
-	monitor := newLockoutMonitor(p.guard, env, problems)
+	monitor := newLockoutMonitor(p.guard, env, config, problems)
 	p.cluster.Go(problems.Run)
 	p.cluster.Go(monitor.run)
 	return env.Metrics.Register(monitor.gauge)

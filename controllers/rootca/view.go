@@ -96,7 +96,7 @@ func (v *view) lacksConfigMap(namespace string) bool {
 
 // referenceIn names a namespace's ConfigMap in an Event. It sends no request.
 func (v *view) referenceIn(namespace string) corev1.ObjectReference {
-	current, _ := v.configMaps.Cached(configMapIn(namespace))
+	current, _ := v.configMaps.Peek(configMapIn(namespace))
 	return referenceTo(namespace, current)
 }
 

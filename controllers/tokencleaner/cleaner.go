@@ -96,7 +96,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		Informers: []loop.Informer{tokens},
 		Keys:      tokens.Names,
 		About: func(name cache.ObjectName) corev1.ObjectReference {
-			t, _ := tokens.Cached(name)
+			t, _ := tokens.Peek(name)
 			return events.AboutSecret(name, t.uid)
 		},
 		LogKey: "secret",

@@ -43,7 +43,7 @@ func (s slowTickers) NewTicker(period time.Duration) clock.Ticker {
 
 func newQueue[K comparable](name string, env controllers.Env, scheduler *scheduler[K]) *queue[K] {
 	clock := env.Clock
-	if env.Cluster.InFleet() {
+	if env.Cluster.RareIdleWork() {
 		clock = slowTickers{clock}
 	}
 	base := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: name, Clock: clock, Queue: scheduler})

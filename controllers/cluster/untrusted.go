@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"errors"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -10,17 +9,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// maxFleetObjects is how many objects one informer keeps of a server in a fleet.
+// maxUntrustedObjects is how many objects one informer keeps of a server that is not trusted.
 // Only tests change it.
-var maxFleetObjects = 50_000
+var maxUntrustedObjects = 50_000
 
 var (
 	errOutOfScope = errors.New("the server sent an object that was not asked for")
-	errOverlong   = errors.New("the server sent an object with a name, a version or a field manager that is too long for Kubernetes")
+	errOverlong   = errors.New(
+		"the server sent an object with a name, a version or a field manager that is too long for Kubernetes")
 )
 
-// distrusting adds to check what any real API server guarantees, and what keeps summaries small and few.
-func distrusting(scope Scope, check func(runtime.Object) error) func(runtime.Object) error {
+// checkingUntrusted extends check to refuse objects that no real API server would send: those
+// outside the scope, and those with overlong metadata. That keeps summaries small and few.
+func checkingUntrusted(scope Scope, check func(runtime.Object) error) func(runtime.Object) error {
 	var onlyName string
 	if selector, err := fields.ParseSelector(scope.FieldSelector); err == nil {
 		onlyName, _ = selector.RequiresExactMatch(metav1.ObjectNameField)
@@ -45,13 +46,17 @@ func differs(got, wanted string) bool { return wanted != "" && got != wanted }
 
 func overlong(o metav1.Object) bool {
 	const most = validation.DNS1123SubdomainMaxLength
-	return max(len(o.GetName()), len(o.GetNamespace()), len(o.GetUID()), len(o.GetResourceVersion())) > most ||
-		slices.ContainsFunc(o.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return len(entry.Manager) > most })
+	longest := max(len(o.GetName()), len(o.GetNamespace()), len(o.GetUID()), len(o.GetResourceVersion()))
+	for _, entry := range o.GetManagedFields() {
+		longest = max(longest, len(entry.Manager))
+	}
+	return longest > most
 }
 
-// storedAtMost counts exactly only near the limit. Deletions are not subtracted, since a server could make them up.
+// storedAtMost returns an upper bound on the size of the store, which is exact near the limit.
+// Deletions are not subtracted, since a server could make them up.
 func (i *Informer[S]) storedAtMost() int {
-	if i.added.Load() >= int64(maxFleetObjects) {
+	if i.added.Load() >= int64(maxUntrustedObjects) {
 		i.added.Store(int64(len(i.store.ListKeys())))
 	}
 	return int(i.added.Load())
