@@ -11,90 +11,123 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
 const (
-	// recheckCA is for a new serving certificate, of which nothing tells.
+	// recheckCA is how often the CA is checked with no change, since no watch tells of a new serving certificate.
 	recheckCA = time.Minute
-	// Each sample may meet another server behind a load balancer. More are needed to
-	// adopt a bundle than to keep it, or one that verifies only some would come and go.
+	// Each sample is a new connection, which may meet another server behind a load balancer. Adopting a
+	// bundle takes more samples than keeping it, or a bundle that verifies only some servers would come and go.
 	samplesToAdopt, samplesToKeep = 16, 3
 )
 
-// chosenCA is what to write.
+// chosenCA is the CA that issued credentials should trust.
 type chosenCA struct {
 	pem string
-	// unchecked marks the connection's CA, while the published one cannot be read or tried.
+	// unchecked is set while the published bundle cannot be read or tried. pem is then the connection's CA.
 	unchecked bool
 }
 
 func (i *issuer) addCAChecks() (err error) {
 	var informers []loop.Informer
 	if i.cluster.Covers(metav1.NamespaceSystem) {
-		scope := cluster.Scope{Resource: resource("configmaps"), Namespace: metav1.NamespaceSystem, FieldSelector: "metadata.name=" + bundle.ConfigMapName}
-		if i.published, err = cluster.Watch(i.cluster, scope, func(c *corev1.ConfigMap) *bundle.Bundle { return bundle.Read(c.Data[bundle.ConfigMapKey]) }); err != nil {
+		i.published, err = cluster.Watch(i.cluster, cluster.Scope{
+			Resource:      resource("configmaps"),
+			Namespace:     metav1.NamespaceSystem,
+			FieldSelector: "metadata.name=" + bundle.ConfigMapName,
+		}, summarizeBundle)
+		if err != nil {
 			return err
 		}
-		i.published.OnChange(func(cache.ObjectName) { i.caChecks.AddAll() })
 		informers = append(informers, loop.Optional(i.published))
 	}
-	i.caChecks, err = loop.New(i.controller, loop.Config[renewal.Term, string]{
-		Name: Name + "/ca", Workers: 1, Informers: informers, Sync: i.checkCA,
-		Keys: func() []string { return []string{cmp.Or(i.config.Target, "the target")} },
+	i.caChecks, err = loop.New(i.controller, loop.Config[issuerState, string]{
+		Name:      Name + "/ca",
+		Workers:   1,
+		Informers: informers,
+		Keys:      func() []string { return []string{cmp.Or(i.config.Target, "the target")} },
+		Sync:      i.syncCA,
 	})
-	i.cluster.OnCAChange(func() { i.caChecks.AddAll() })
-	return err
+	if err != nil {
+		return err
+	}
+	if i.published != nil {
+		i.published.OnChange(func(cache.ObjectName) { i.caChecks.AddAll() })
+	}
+	i.cluster.OnCAChange(i.caChecks.AddAll)
+	return nil
 }
 
-func (i *issuer) checkCA(ctx context.Context, _ *renewal.Term, _ string) (loop.Result, error) {
+func summarizeBundle(configMap *corev1.ConfigMap) *bundle.Bundle {
+	return bundle.Read(configMap.Data[bundle.ConfigMapKey])
+}
+
+// syncCA chooses the CA, and queues every request if the choice has changed. A target with no requests costs nothing.
+func (i *issuer) syncCA(ctx context.Context, state *issuerState, _ string) (loop.Result, error) {
 	if len(i.ownRequests()) == 0 {
-		i.ca.Store(nil)
+		state.ca.Store(nil)
 		return loop.Result{}, nil
 	}
-	pem, err := i.chooseCA(ctx)
-	chosen, previous := chosenCA{pem: pem, unchecked: err != nil}, i.ca.Load()
-	// A failure does not replace the result of a check.
+	previous := state.ca.Load()
+	pem, err := i.chooseCA(ctx, previous)
+	chosen := chosenCA{pem: pem, unchecked: err != nil}
+	// A check that failed does not replace the result of a check that succeeded.
 	if previous == nil || (chosen != *previous && (err == nil || previous.unchecked)) {
-		i.ca.Store(&chosen)
+		state.ca.Store(&chosen)
 		i.renewals.AddAll()
 	}
-	return loop.Result{RequeueAfter: recheckCA}, i.inTarget(ctx, "checking the root CA against the server", err)
+	return loop.Result{RequeueAfter: recheckCA}, i.targetFailure(ctx, "checking the root CA against the server", err)
 }
 
-// chooseCA prefers the published bundle, which has the next CA before the server uses it. With an error it returns the connection's.
-func (i *issuer) chooseCA(ctx context.Context) (own string, err error) {
-	// Reading it leaves out anything else in the kubeconfig's CA, such as a key.
+// chooseCA returns the published bundle if that verifies the server, since it has the next CA before the
+// server uses it. Otherwise, and with any error, it returns the CA by which the connection trusts the server.
+func (i *issuer) chooseCA(ctx context.Context, previous *chosenCA) (string, error) {
+	var own string
+	// Only certificates are passed on, in case the kubeconfig's CA holds a key too.
 	if trusted := bundle.Read(i.cluster.CA()); trusted != nil {
 		own = trusted.PEM
 	}
+	published, err := i.publishedBundle(ctx)
+	if err != nil || published == nil || published.PEM == own {
+		return own, err
+	}
+	samples := samplesToAdopt
+	if previous != nil && previous.pem == published.PEM {
+		samples = samplesToKeep
+	}
+	if verified, err := i.verifiesServer(ctx, published, samples); !verified {
+		return own, err
+	}
+	return published.PEM, nil
+}
+
+// publishedBundle returns kube-system's root CA, or nil if there is none or the target is confined elsewhere.
+func (i *issuer) publishedBundle(ctx context.Context) (*bundle.Bundle, error) {
 	if i.published == nil {
-		return own, nil
+		return nil, nil
 	}
 	select {
 	case <-i.published.Synced():
 	case <-ctx.Done():
-		return own, errors.Join(ctx.Err(), i.published.Ready())
+		return nil, errors.Join(ctx.Err(), i.published.Ready())
 	}
 	published, _, err := i.published.Get(ctx, cache.NewObjectName(metav1.NamespaceSystem, bundle.ConfigMapName))
-	if err != nil || published == nil || published.PEM == own {
-		return own, err
-	}
+	return published, err
+}
+
+// verifiesServer reports whether a bundle verifies the server on each of several new connections.
+func (i *issuer) verifiesServer(ctx context.Context, b *bundle.Bundle, samples int) (bool, error) {
 	now, err := i.cluster.Now(ctx)
 	if err != nil {
-		return own, err
-	}
-	samples := samplesToAdopt
-	if current := i.ca.Load(); current != nil && current.pem == published.PEM {
-		samples = samplesToKeep
+		return false, err
 	}
 	for range samples {
 		chain, err := i.cluster.ServingCertificates(ctx, "")
-		if err != nil || len(chain) == 0 || published.Trust(chain, now) == bundle.Untrusted {
-			return own, err
+		if err != nil || len(chain) == 0 || b.Trust(chain, now) == bundle.Untrusted {
+			return false, err
 		}
 	}
-	return published.PEM, nil
+	return true, nil
 }

@@ -47,7 +47,7 @@ func TestABundleThatVerifiesOnlyMostServersIsNotWritten(t *testing.T) {
 	expect.NoError(t, err)
 	expect.Running(t, target.Run)
 	choose := func() string {
-		ca, err := controller.(*issuer).chooseCA(t.Context())
+		ca, err := controller.(*issuer).chooseCA(t.Context(), nil)
 		expect.NoError(t, err)
 		return ca
 	}
@@ -62,7 +62,7 @@ func TestAnUncheckedCAReplacesNoCredentialThatIsNotDue(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		tokensWith := func(ca chosenCA) int64 {
 			i := f.controller.(*issuer)
-			i.ca.Store(&ca)
+			i.controller.Term().ca.Store(&ca)
 			i.renewals.AddAll()
 			testenv.Pass(0)
 			return f.tokens.Load()

@@ -1,27 +1,37 @@
 // Package kubeconfigissuer keeps self-renewing kubeconfigs for a target's accounts in Secrets at home.
 //
-// Requests watches those Secrets once. Each target has an issuer with three loops: one
-// renews, one deletes the anchors of what is revoked, and one follows the target's CA.
+// A Secret at home that asks for a kubeconfig is a request. Its tokens are bound to an anchor:
+// an empty Secret in the target, whose deletion revokes them.
+//
+// At home, Requests (requests.go) joins a cache of the requests (cache.go), a router that queues
+// each change with the right issuer (router.go), and a watchdog for late requests (watchdog.go).
+// Each target has an issuer with three loops: one renews (renew.go), one deletes the
+// anchors that are no longer needed (revoke.go), and one follows the target's CA (ca.go).
+//
+// The way of one renewal is:
+//
+//  1. issuer.syncRequest (renew.go) has prepareGrant check the account, its consent and the CA.
+//  2. renewal.Renewer.RenewIfDue compares the grant with what the Secret holds.
+//  3. If a token is due, grant.RequestToken (grant.go) creates the anchor if it is missing, and asks for the token.
+//  4. The Renewer stores the token through grant.Put, and the loop queues the request for its next renewal.
 package kubeconfigissuer
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
@@ -32,8 +42,9 @@ const Name = "kubeconfig-issuer-controller"
 
 // Config configures the issuer for one target.
 type Config struct {
+	// Requests is the part at home.
 	Requests *Requests
-	// Target is the name by which requests ask for this one of a fleet, and otherwise empty.
+	// Target is the name by which requests ask for this target of a fleet. It is empty without a fleet.
 	Target string
 	// AccountNamespaces are those whose accounts may be issued, or the one item "*".
 	AccountNamespaces []string
@@ -41,23 +52,33 @@ type Config struct {
 	Workers int
 }
 
+// issuer serves the requests for one target.
 type issuer struct {
 	config     Config
-	requests   *Requests
+	home       *Requests
 	cluster    *cluster.Cluster
 	client     corev1client.CoreV1Interface
-	controller *loop.Controller[renewal.Term]
+	controller *loop.Controller[issuerState]
 	log        quietlog.Repeats
 
 	accounts loop.Caches[account]
 	anchors  loop.Caches[anchor]
-	// published is nil for a target that is confined to a namespace, whose copy a tenant may edit.
+	// published has kube-system's root CA. It is nil for a target that is
+	// confined to another namespace, whose copy a tenant may edit.
 	published *cluster.Informer[*bundle.Bundle]
+
+	renewals, revocations *loop.Loop[issuerState, cache.ObjectName]
+	caChecks              *loop.Loop[issuerState, string]
+}
+
+// issuerState is what an issuer knows in one term of leadership.
+type issuerState struct {
+	requests *renewal.Tracker
+	// requestsByAnchor and anchorsByAccount say what to sync when an anchor or an account changes.
+	// A sync files its key before it reads the other object, so that no change goes unnoticed.
+	requestsByAnchor, anchorsByAccount loop.Index[cache.ObjectName, cache.ObjectName]
 	// ca is nil until the first check against the server has ended.
 	ca atomic.Pointer[chosenCA]
-
-	renewals, revocations *loop.Loop[renewal.Term, cache.ObjectName]
-	caChecks              *loop.Loop[renewal.Term, string]
 }
 
 func resource(name string) schema.GroupVersionResource {
@@ -76,53 +97,67 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	i := &issuer{config: config, requests: config.Requests, cluster: env.Cluster, client: client, controller: loop.NewController(env, renewal.NewTerm)}
-	i.controller.RecordEventsIn(i.requests.home.Cluster)
-	var accountsErr, anchorsErr error
-	i.accounts, accountsErr = loop.WatchEach(env.Cluster, config.AccountNamespaces, cluster.Scope{Resource: resource("serviceaccounts")}, summarizeAccount)
-	i.anchors, anchorsErr = loop.WatchEach(env.Cluster, config.AccountNamespaces, cluster.Scope{Resource: resource("secrets"), LabelSelector: issued.AnchorLabel}, summarizeAnchor)
-	if err := errors.Join(accountsErr, anchorsErr, i.addRenewals(), i.addRevocations(), i.addCAChecks()); err != nil {
+	i := &issuer{config: config, home: config.Requests, cluster: env.Cluster, client: client}
+	i.controller = loop.NewController(env, func(problems *events.Reporter) *issuerState {
+		return &issuerState{requests: renewal.NewTracker(problems)}
+	})
+	i.controller.RecordEventsIn(i.home.env.Cluster)
+	if err := i.watch(); err != nil {
 		return nil, err
 	}
-	i.accounts.OnChange(func(name cache.ObjectName) {
-		for _, request := range i.controller.Term().SecretsOf(name) {
-			i.renewals.Add(request)
-		}
-		i.recheckAnchorsOf(name)
-	})
-	i.anchors.OnChange(func(name cache.ObjectName) {
-		i.revocations.Add(name)
-		// A request gets a new anchor for one that was deleted, and an Event for one that was edited.
-		if a := i.anchors.Cached(name); !i.anchors.Of(name.Namespace).Has(name) || (a.uid != "" && a.Anchor == issued.Anchor{}) {
-			i.renewals.AddAll()
-		}
-	})
+	if err := errors.Join(i.addRenewals(), i.addRevocations(), i.addCAChecks()); err != nil {
+		return nil, err
+	}
+	i.accounts.OnChange(i.accountChanged)
+	i.anchors.OnChange(i.anchorChanged)
 	env.Cluster.OnClockJump(i.renewals.AddAll)
 	return i, nil
 }
 
-func (i *issuer) addRenewals() (err error) {
-	cached := func(name cache.ObjectName) renewal.Secret { return i.requests.caches.Cached(name).Secret }
-	i.renewals, err = renewal.NewLoop(i.controller, cached, loop.Config[renewal.Term, cache.ObjectName]{
-		Name: Name, Workers: i.config.Workers, Keys: i.ownRequests, Sync: i.renew,
-		Informers: slices.Concat([]loop.Informer{i.requests.system}, i.accounts.Informers(), i.anchors.Informers()),
-	})
+func (i *issuer) watch() (err error) {
+	accounts := cluster.Scope{Resource: resource("serviceaccounts")}
+	if i.accounts, err = loop.WatchEach(i.cluster, i.config.AccountNamespaces, accounts, summarizeAccount); err != nil {
+		return err
+	}
+	anchors := cluster.Scope{Resource: resource("secrets"), LabelSelector: issued.AnchorLabel}
+	i.anchors, err = loop.WatchEach(i.cluster, i.config.AccountNamespaces, anchors, summarizeAnchor)
 	return err
 }
 
-func (i *issuer) serves(r request) bool {
-	return r.UID != "" && r.flaws == "" && r.target == i.config.Target
+// accountChanged queues all that depends on an account's consent.
+func (i *issuer) accountChanged(account cache.ObjectName) {
+	state := i.controller.Term()
+	if state == nil {
+		return
+	}
+	for _, request := range state.requests.SecretsOf(account) {
+		i.renewals.Add(request)
+	}
+	for _, anchor := range state.anchorsByAccount.Under(account) {
+		i.revocations.Add(anchor)
+	}
 }
 
-func (i *issuer) ownRequests() []cache.ObjectName {
-	return slices.DeleteFunc(i.requests.caches.Names(), func(name cache.ObjectName) bool { return !i.serves(i.requests.caches.Cached(name)) })
+// anchorChanged queues an anchor and its request. The request gets a
+// new anchor if this one was deleted, and an Event if it was edited.
+func (i *issuer) anchorChanged(anchor cache.ObjectName) {
+	state := i.controller.Term()
+	if state == nil {
+		return
+	}
+	i.revocations.Add(anchor)
+	for _, request := range state.requestsByAnchor.Under(anchor) {
+		i.renewals.Add(request)
+	}
 }
+
+// ownRequests lists the valid requests for this target.
+func (i *issuer) ownRequests() []cache.ObjectName { return i.home.cache.forTarget(i.config.Target) }
 
 // Run implements controllers.Controller.
 func (i *issuer) Run(ctx context.Context) {
-	i.ca.Store(nil)
-	i.requests.running.Set(i.config.Target, i)
-	defer i.requests.running.Delete(i.config.Target)
+	i.home.router.issuers.Set(i.config.Target, i)
+	defer i.home.router.issuers.Delete(i.config.Target)
 	i.controller.Run(ctx)
 }
 
@@ -131,32 +166,3 @@ func (i *issuer) Ready() error { return i.controller.Ready() }
 
 // Alive implements controllers.Controller.
 func (i *issuer) Alive() error { return i.controller.Alive() }
-
-// targetError is a failure in the target without the target's own words, which may not go into an Event at home.
-type targetError struct {
-	action string
-	cause  error
-}
-
-func (e targetError) Unwrap() error { return e.cause }
-
-func (e targetError) Error() string {
-	if status := apierrors.APIStatus(nil); errors.As(e.cause, &status) {
-		return fmt.Sprintf("%s: the target answered with the status %d, and the log has its message", e.action, status.Status().Code)
-	}
-	return e.action + ": the request to the target failed, and the log says how"
-}
-
-// inTarget logs a failure of a request to the target, and returns it as a targetError.
-func (i *issuer) inTarget(ctx context.Context, action string, err error) error {
-	if err == nil {
-		return nil
-	}
-	i.log.Error(klog.FromContext(ctx), action, err, "Failed "+action)
-	return targetError{action, err}
-}
-
-// isGone is false for the 404 of a proxy in front of a server that is away.
-func isGone(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
@@ -18,65 +18,136 @@ import (
 
 var errNoHomeID = errors.New("home has no namespace kube-system, whose UID would mark its anchors")
 
-func (i *issuer) renew(ctx context.Context, term *renewal.Term, name cache.ObjectName) (loop.Result, error) {
-	r := i.requests.caches.Cached(name)
-	if !i.serves(r) {
-		r = request{}
-	}
-	return term.Sync(name, r.Secret, r.account, func(c *renewal.Sync) (loop.Result, error) { return i.keepFresh(ctx, c, r) })
+func (i *issuer) addRenewals() (err error) {
+	cached := func(name cache.ObjectName) renewal.Secret { return i.home.cache.get(name).Secret }
+	i.renewals, err = renewal.NewLoop(i.controller, cached, loop.Config[issuerState, cache.ObjectName]{
+		Name:      Name,
+		Workers:   i.config.Workers,
+		Informers: slices.Concat([]loop.Informer{i.home.cache.system}, i.accounts.Informers(), i.anchors.Informers()),
+		Keys:      i.ownRequests,
+		Deadline: func(state *issuerState, name cache.ObjectName) time.Time {
+			return state.requests.Deadline(name, cached(name))
+		},
+		Sync: i.syncRequest,
+	})
+	return err
 }
 
-func (i *issuer) keepFresh(ctx context.Context, c *renewal.Sync, r request) (loop.Result, error) {
-	namespace := r.account.Namespace
-	if i.accounts.Of(namespace) == nil {
-		c.Refuse(ctx, "TokenRequestInvalid", renewal.TokenStays+fmt.Sprintf(
-			"credentials in the namespace %s are neither issued nor revoked: add it to the target's %s, or to the issuer's account namespaces", namespace, issued.IssueFromAnnotation))
+// syncRequest checks one request, and has its credential renewed if that is due.
+func (i *issuer) syncRequest(ctx context.Context, state *issuerState, name cache.ObjectName) (loop.Result, error) {
+	r := i.home.cache.get(name)
+	// The watchdog reports an invalid request.
+	if !r.isValid() || r.target != i.config.Target {
+		state.requests.Forget(name)
+		state.requestsByAnchor.Delete(name)
 		return loop.Result{}, nil
 	}
-	if !i.accounts.Synced(namespace) || !i.anchors.Synced(namespace) {
-		return loop.Result{RequeueAfter: time.Second}, nil // Readiness tells why, if this lasts.
+	attempt := state.requests.Begin(name, r.Secret, r.account)
+	defer attempt.Finish()
+
+	g, err := i.prepareGrant(ctx, state, name, r)
+	if refused, isRefusal := errors.AsType[refusal](err); isRefusal {
+		attempt.Refuse(ctx, refused.reason, refused.message)
+		return loop.Result{}, nil
 	}
-	owner, _, err := i.accounts.Of(namespace).Get(ctx, r.account)
-	if err == nil && owner.isCut() {
-		owner, err = i.readAccount(ctx, r.account)
+	if later, isPostponed := errors.AsType[postponed](err); isPostponed {
+		return loop.Result{RequeueAfter: later.wait}, nil
 	}
 	if err != nil {
-		return loop.Result{}, i.inTarget(ctx, "reading the account", err)
+		return loop.Result{}, err
 	}
-	// The message is the same for an account that is missing, which is none of the asker's business.
-	if !owner.consents(c.Name) {
-		c.Refuse(ctx, "ConsentMissing", fmt.Sprintf("No credential of the ServiceAccount %s is issued or stays valid: it must exist in the target, "+
-			"with %s or %s/* in its annotation %s.", r.account, c.Name, c.Name.Namespace, issued.ConsentAnnotation))
-		return loop.Result{}, nil
-	}
-	ca := i.ca.Load()
-	if ca == nil {
-		i.caChecks.AddAll() // That has the requests synced again.
-		return loop.Result{}, nil
-	}
-	// The CA in place may be the better one, so only a renewal that is due goes on with an unchecked one.
-	if left := r.RenewAt.Sub(i.requests.home.Clock.Now()); ca.unchecked && left > 0 {
-		return loop.Result{RequeueAfter: left}, nil
-	}
-	g := &grant{issuer: i, request: r, anchor: r.wantedAnchor(i.requests.homeID(), c.Name), accountUID: owner.uid}
-	if g.anchor.Home == "" {
-		return loop.Result{}, errNoHomeID
-	}
-	if g.credential, err = i.credentialFor(c.Name, r, ca.pem); err != nil {
-		c.Refuse(ctx, "TokenRequestInvalid", renewal.TokenStays+"the target's own address is not HTTPS: set "+issued.ServerAnnotation)
-		return loop.Result{}, nil
-	}
-	existing, _, err := i.anchors.Of(namespace).Get(ctx, g.anchor.Name())
+	return i.home.renewer.RenewIfDue(ctx, attempt, g)
+}
+
+// refusal is an Event that says why a request gets no credential until a person changes something.
+type refusal struct{ reason, message string }
+
+func (r refusal) Error() string { return r.message }
+
+// postponed means that a request cannot be served yet. With no wait, whatever it waits for queues it again.
+type postponed struct{ wait time.Duration }
+
+func (postponed) Error() string { return "the request cannot be served yet" }
+
+// prepareGrant works out which credential a request should hold. Its error may be a refusal, or postponed.
+func (i *issuer) prepareGrant(
+	ctx context.Context, state *issuerState, name cache.ObjectName, r request,
+) (*grant, error) {
+	owner, err := i.consentingAccount(ctx, name, r.account)
 	if err != nil {
-		return loop.Result{}, i.inTarget(ctx, "reading the anchor", err)
+		return nil, err
+	}
+	ca, err := i.caFor(state, r)
+	if err != nil {
+		return nil, err
+	}
+	homeID := i.home.cache.homeID()
+	if homeID == "" {
+		return nil, errNoHomeID
+	}
+	g := &grant{issuer: i, state: state, request: r, anchor: r.wantedAnchor(homeID, name), accountUID: owner.uid}
+	if g.credential, err = i.credentialFor(name, r, ca); err != nil {
+		return nil, refusal{"TokenRequestInvalid",
+			renewal.TokenStays + "the target's own address is not HTTPS: set " + issued.ServerAnnotation}
+	}
+
+	state.requestsByAnchor.Set(g.anchor.Name(), name)
+	existing, exists, err := i.anchors.Of(r.account.Namespace).Get(ctx, g.anchor.Name())
+	if err != nil {
+		return nil, i.targetFailure(ctx, "reading the anchor", err)
+	}
+	// A missing anchor is not followed until it has been created. If admission alters it and we
+	// delete it again, that deletion must not have the request synced ahead of its backoff.
+	if !exists {
+		state.requestsByAnchor.Delete(name)
 	}
 	if existing.Anchor == g.anchor {
 		g.anchorUID = existing.uid
 	}
-	return i.requests.renewer.KeepFresh(ctx, c, g)
+	return g, nil
 }
 
-// credentialFor returns all but the token.
+// consentingAccount returns the account that a request names, if that may be issued to the request.
+func (i *issuer) consentingAccount(ctx context.Context, request, name cache.ObjectName) (owner account, err error) {
+	if i.accounts.Of(name.Namespace) == nil {
+		return account{}, refusal{"TokenRequestInvalid", renewal.TokenStays + fmt.Sprintf(
+			"credentials in the namespace %s are neither issued nor revoked: "+
+				"add it to the target's %s, or to the issuer's account namespaces",
+			name.Namespace, issued.IssueFromAnnotation)}
+	}
+	if !i.accounts.Synced(name.Namespace) || !i.anchors.Synced(name.Namespace) {
+		return account{}, postponed{time.Second} // Readiness tells why, if this lasts.
+	}
+	owner, known := i.cachedAccount(name)
+	if !known {
+		if owner, err = i.readAccount(ctx, name); err != nil {
+			return account{}, i.targetFailure(ctx, "reading the account", err)
+		}
+	}
+	// A missing account gets the same message, so that a request cannot find out which accounts exist.
+	if !owner.consents(request) {
+		return account{}, refusal{"ConsentMissing", fmt.Sprintf(
+			"No credential of the ServiceAccount %s is issued or stays valid: it must exist in the target, "+
+				"with %s or %s/* in its annotation %s.", name, request, request.Namespace, issued.ConsentAnnotation)}
+	}
+	return owner, nil
+}
+
+// caFor returns the PEM that a request's credential should trust.
+func (i *issuer) caFor(state *issuerState, r request) (string, error) {
+	ca := state.ca.Load()
+	if ca == nil {
+		i.caChecks.AddAll() // The check queues every request again.
+		return "", postponed{}
+	}
+	// The CA in the Secret may be better than an unchecked CA, so only a renewal that is due goes on.
+	if untilDue := r.RenewAt.Sub(i.home.env.Clock.Now()); ca.unchecked && untilDue > 0 {
+		return "", postponed{untilDue}
+	}
+	return ca.pem, nil
+}
+
+// credentialFor returns a request's credential without its token.
 func (i *issuer) credentialFor(name cache.ObjectName, r request, ca string) (issued.Credential, error) {
 	c := issued.Credential{Name: name.Name, CA: ca}
 	if target, inFleet := parseName(r.target); inFleet {
@@ -86,21 +157,11 @@ func (i *issuer) credentialFor(name cache.ObjectName, r request, ca string) (iss
 	if err != nil {
 		return c, err
 	}
-	// On a Secret that is also the target, the annotation names the address that we dial, under the same name.
+	// A client that dials the same host as we do needs our TLS server name and path too.
 	if own, err := kubeconfig.ParseServer(i.cluster.Server()); err == nil && own.Host == server.Host {
-		c.ServerName, server.Path = i.cluster.ServerName(), cmp.Or(server.Path, own.Path)
+		c.ServerName = i.cluster.ServerName()
+		server.Path = cmp.Or(server.Path, own.Path)
 	}
 	c.Server = server.String()
 	return c, nil
-}
-
-// readAccount asks the server, and returns the zero account for one that is missing.
-func (i *issuer) readAccount(ctx context.Context, name cache.ObjectName) (account, error) {
-	live, err := i.client.ServiceAccounts(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if isGone(err) {
-		return account{}, nil
-	} else if err != nil {
-		return account{}, err
-	}
-	return account{uid: live.UID, issueTo: live.Annotations[issued.ConsentAnnotation]}, nil
 }

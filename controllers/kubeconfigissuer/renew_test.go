@@ -193,6 +193,9 @@ func TestIssuesNothingUnderAnAnchorThatItCouldNotFindAgain(t *testing.T) {
 			f.target.API.Remove(f.edge)
 			testenv.Pass(10 * time.Minute)
 			expect.Equal(t, "tokens while admission alters it", f.tokens.Load(), 2)
+			if created := len(f.target.API.Requests("secrets", "create")); created > 50 {
+				t.Fatalf("it tried %d times in ten minutes, which is not backing off", created)
+			}
 			f.target.API.Intercept(f.grant)
 			testenv.Pass(10 * time.Minute)
 			expect.Equal(t, "tokens afterwards", f.tokens.Load(), 3)
@@ -244,7 +247,7 @@ func TestStoredFormat(t *testing.T) {
 	r := config.summarize(secret)
 	expect.Equal(t, "flaws", r.flaws, "")
 	g := &grant{
-		issuer: &issuer{requests: &Requests{config: config}}, request: r, anchor: r.wantedAnchor("home-uid", name), accountUID: "account-uid", anchorUID: "anchor-uid",
+		issuer: &issuer{home: &Requests{cache: &requestCache{config: config}}}, request: r, anchor: r.wantedAnchor("home-uid", name), accountUID: "account-uid", anchorUID: "anchor-uid",
 		credential: issued.Credential{Name: "edge", Server: r.server, ServerName: "inner.invalid", CA: "CA"},
 	}
 	expect.NoError(t, renewal.Store(secret, g, "TOKEN", time.Unix(2e9, 0), time.Unix(2e9+60, 0)))

@@ -6,118 +6,128 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
-// recheckStale is how often an anchor is looked at while a cache is behind, and so might miss the next change.
+// recheckStale is how often an anchor is synced while a cache is behind, and so might miss the next change.
 const recheckStale = 10 * time.Second
 
-// anchor is all that the cache keeps of one.
-type anchor struct {
-	issued.Anchor
-	uid types.UID
-}
-
-func summarizeAnchor(secret *corev1.Secret) anchor {
-	return anchor{issued.AnchorOf(secret), secret.UID}
-}
-
 func (i *issuer) addRevocations() (err error) {
-	i.revocations, err = loop.New(i.controller, loop.Config[renewal.Term, cache.ObjectName]{
-		Name: Name + "/revocation", Workers: i.config.Workers, Informers: []loop.Informer{i.requests.system}, Keys: i.anchors.Names,
-		Tenant: func(name cache.ObjectName) string { return name.Namespace },
-		About: func(name cache.ObjectName) corev1.ObjectReference {
-			// Only an anchor that is ours names a namespace that we serve.
-			request := i.anchors.Cached(name).Request
-			if request.Name == "" || i.requests.caches.Of(request.Namespace) == nil {
-				return corev1.ObjectReference{}
-			}
-			return events.AboutSecret(request, i.requests.caches.Cached(request).UID)
-		},
-		RequestsPerSync: 3, LogKey: "anchor", Sync: i.revoke,
+	i.revocations, err = loop.New(i.controller, loop.Config[issuerState, cache.ObjectName]{
+		Name:      Name + "/revocation",
+		Workers:   i.config.Workers,
+		Informers: []loop.Informer{i.home.cache.system},
+		Keys:      i.anchors.Names,
+		Tenant:    func(name cache.ObjectName) string { return name.Namespace },
+		About:     i.requestOfAnchor,
+		// A sync may read the account and the request, and then deletes the anchor.
+		RequestsPerSync: 3,
+		LogKey:          "anchor",
+		Sync:            i.syncAnchor,
 	})
 	return err
 }
 
-func (i *issuer) recheckAnchorsOf(account cache.ObjectName) {
-	for _, name := range i.anchors.Of(account.Namespace).Names() {
-		// With the cache disabled an anchor's summary is zero, and any may be the one.
-		if a := i.anchors.Cached(name); a.uid == "" || a.Account == account {
-			i.revocations.Add(name)
-		}
+// requestOfAnchor returns the object that gets the Event when an anchor keeps failing. It is zero if the cache does
+// not know the request, or if the request's namespace is not served, since the target chooses what its anchors say.
+func (i *issuer) requestOfAnchor(name cache.ObjectName) corev1.ObjectReference {
+	a, _ := i.anchors.Peek(name)
+	if a.Request.Name == "" || !i.home.cache.serves(a.Request.Namespace) {
+		return corev1.ObjectReference{}
 	}
+	return events.AboutSecret(a.Request, i.home.cache.get(a.Request).UID)
 }
 
-// revoke deletes an anchor whose request or consent is gone. Caches only raise the doubt: the servers decide.
-func (i *issuer) revoke(ctx context.Context, _ *renewal.Term, name cache.ObjectName) (loop.Result, error) {
-	a, found, err := i.anchors.Of(name.Namespace).Get(ctx, name)
-	if err != nil || !found || !i.isOurs(a.Anchor) {
-		return loop.Result{}, i.inTarget(ctx, "reading the anchor", err)
+// syncAnchor deletes an anchor whose request or consent is gone.
+// A cache can only raise a doubt. The anchor is deleted once a server has confirmed it.
+func (i *issuer) syncAnchor(ctx context.Context, state *issuerState, name cache.ObjectName) (loop.Result, error) {
+	a, exists, err := i.anchors.Of(name.Namespace).Get(ctx, name)
+	if err != nil {
+		return loop.Result{}, i.targetFailure(ctx, "reading the anchor", err)
 	}
-	needed := i.requests.follow(a.Request, anchorInTarget{i.config.Target, name}).needs(a.Anchor)
-	consented := i.accounts.Cached(a.Account).consents(a.Request)
-	if needed && consented {
+	if !exists || !i.isOurs(a.Anchor) {
+		state.anchorsByAccount.Delete(name)
 		return loop.Result{}, nil
 	}
-	why, err := i.reasonToRevoke(ctx, a.Anchor, needed, consented)
-	if err != nil || why == "" {
-		return loop.Result{RequeueAfter: recheckStale}, err
+	state.anchorsByAccount.Set(a.Account, name)
+
+	var result loop.Result
+	for _, check := range []func(context.Context, issued.Anchor) (finding, error){i.checkConsent, i.checkRequest} {
+		found, err := check(ctx, a.Anchor)
+		switch {
+		case err != nil:
+			return loop.Result{}, err
+		case found.revokeBecause != "":
+			return loop.Result{}, i.revoke(ctx, a, found.revokeBecause)
+		case found.cacheBehind:
+			result.RequeueAfter = recheckStale
+		}
 	}
-	if err := i.deleteAnchor(ctx, name, a.uid); err != nil {
-		return loop.Result{}, err
+	return result, nil
+}
+
+func (i *issuer) revoke(ctx context.Context, a anchor, why string) error {
+	if err := i.deleteAnchor(ctx, a.Name(), a.uid); err != nil {
+		return err
 	}
 	klog.FromContext(ctx).Info("Revoked a kubeconfig", "secret", a.Request, "reason", why)
-	return loop.Result{}, nil
+	return nil
 }
 
-func (i *issuer) deleteAnchor(ctx context.Context, name cache.ObjectName, uid types.UID) error {
-	err := i.client.Secrets(name.Namespace).Delete(ctx, name.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}})
-	if isGone(err) || apierrors.IsConflict(err) {
-		return nil
-	}
-	return i.inTarget(ctx, "deleting the anchor, so its tokens are still valid", err)
-}
-
-// isOurs is false for a namespace that is not served here, since another installation at this home may serve it.
+// isOurs reports whether an anchor is this home's, and for a namespace that this installation serves.
+// Another installation at the same home may serve the other namespaces.
 func (i *issuer) isOurs(a issued.Anchor) bool {
 	_, valid := parseName(a.Request.String())
-	return valid && a.Home != "" && a.Home == i.requests.homeID() && i.requests.caches.Of(a.Request.Namespace) != nil
+	return valid && a.Home != "" && a.Home == i.home.cache.homeID() && i.home.cache.serves(a.Request.Namespace)
 }
 
-// reasonToRevoke returns "" if the servers refute what the caches say.
-func (i *issuer) reasonToRevoke(ctx context.Context, a issued.Anchor, needed, consented bool) (string, error) {
-	if !consented {
-		owner, err := i.readAccount(ctx, a.Account)
-		if err != nil {
-			return "", i.inTarget(ctx, "reading the account", err)
-		}
-		if !owner.consents(a.Request) {
-			return "the account does not consent", nil
-		}
+// finding is the outcome of one check of an anchor. The zero value keeps the anchor until something changes.
+type finding struct {
+	// revokeBecause is set once a server has confirmed that the anchor must go.
+	revokeBecause string
+	// cacheBehind is set if the server has refuted a cache, whose watch may then miss the next change too.
+	cacheBehind bool
+}
+
+// checkConsent finds out whether the anchor's account still consents to its request.
+func (i *issuer) checkConsent(ctx context.Context, a issued.Anchor) (finding, error) {
+	cached, known := i.cachedAccount(a.Account)
+	if known && cached.consents(a.Request) {
+		return finding{}, nil
 	}
-	if needed {
-		return "", nil
+	live, err := i.readAccount(ctx, a.Account)
+	switch {
+	case err != nil:
+		return finding{}, i.targetFailure(ctx, "reading the account", err)
+	case !live.consents(a.Request):
+		return finding{revokeBecause: "the account does not consent"}, nil
 	}
-	live, err := i.requests.confirmations.Secrets(a.Request.Namespace).Get(ctx, a.Request.Name, metav1.GetOptions{})
+	// A cache that did not know is not behind: its watch still tells of each change to the account.
+	return finding{cacheBehind: known}, nil
+}
+
+// checkRequest finds out whether the anchor's request at home still needs it.
+func (i *issuer) checkRequest(ctx context.Context, a issued.Anchor) (finding, error) {
+	if i.home.router.follow(a.Request, anchorInTarget{i.config.Target, a.Name()}).needs(a) {
+		return finding{}, nil
+	}
+	live, err := i.home.confirmations.Secrets(a.Request.Namespace).Get(ctx, a.Request.Name, metav1.GetOptions{})
 	switch {
 	case isGone(err):
-		return "the request is deleted", nil
+		return finding{revokeBecause: "the request is deleted"}, nil
 	case err != nil:
-		return "", fmt.Errorf("reading the request: %w", err)
-	// A target whose own renewal is turned off is still reached by that token.
-	case a.Target == a.Request.String() && live.Annotations[issued.AnchorAnnotation] == a.Name().String():
-		return "", nil
-	case !i.requests.config.summarize(live).needs(a):
-		return "the request no longer asks for it", nil
+		return finding{}, fmt.Errorf("reading the request: %w", err)
 	}
-	return "", nil
+	// A target's Secret that no longer asks for renewal still holds the token by which we reach the target.
+	isOurWayIn := a.Target == a.Request.String() && live.Annotations[issued.AnchorAnnotation] == a.Name().String()
+	if isOurWayIn || i.home.cache.config.summarize(live).needs(a) {
+		return finding{cacheBehind: true}, nil
+	}
+	return finding{revokeBecause: "the request no longer asks for it"}, nil
 }

@@ -2,7 +2,9 @@ package kubeconfigissuer
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,5 +116,47 @@ func TestLeavesAnchorsThatItDidNotMake(t *testing.T) {
 		deletions := f.target.API.Requests("secrets", "delete")
 		expect.Equal(t, "deletions", len(deletions), 1)
 		expect.Equal(t, "deleted", deletions[0].Name, orphan.Name().Name)
+	})
+}
+
+func TestAHealthyAnchorCostsNoRequest(t *testing.T) {
+	longList := strings.Repeat("other/name,", 1000) + "gitops/*"
+	for _, consent := range []string{"gitops/*", longList} {
+		run(t, func(t *testing.T, f *fixture) {
+			f.target.API.Put(deployer(consent))
+			testenv.Pass(time.Minute)
+			reads := func() int {
+				return len(f.target.API.Requests("secrets", "get")) + len(f.target.API.Requests("serviceaccounts", "get"))
+			}
+			before := reads()
+			testenv.Pass(10 * time.Minute)
+			expect.Equal(t, "reads in ten minutes", reads()-before, 0)
+
+			f.target.API.Put(deployer(""))
+			testenv.Pass(time.Second)
+			expect.Equal(t, "anchor once consent is withdrawn", f.exists(f.edge), false)
+		})
+	}
+}
+
+func TestADeletedAnchorSyncsOnlyItsOwnRequest(t *testing.T) {
+	const others = 20
+	run(t, func(t *testing.T, f *fixture) {
+		f.target.API.Put(deployer("gitops/*"))
+		for i := range others {
+			f.home.API.Put(asking(fmt.Sprint("other-", i)))
+		}
+		testenv.Pass(time.Minute)
+		syncs := func() float64 {
+			return f.target.Metric(`credkeeper_controller_syncs_total{controller="` + Name + `",result="success"}`)
+		}
+		before := syncs()
+		f.target.API.Remove(f.edge)
+		testenv.Pass(time.Second)
+		expect.Equal(t, "has a new anchor", f.anchorOf("edge").UID != f.edge.UID, true)
+		// The watch may deliver the new anchor before the reply to its creation does, which costs a second sync.
+		if more := syncs() - before; more > 2 {
+			t.Errorf("%v requests were synced", more)
+		}
 	})
 }

@@ -98,7 +98,7 @@ func TestAllNamespacesTakeOneWatch(t *testing.T) {
 
 func TestAccountsArePolledInVeryManyNamespaces(t *testing.T) {
 	var many []string
-	for i := range maxWatchedAccounts {
+	for i := range maxNamespacesWithAccountWatch {
 		many = append(many, fmt.Sprint("ns-", i))
 	}
 	testenv.RunWith(t, cluster.Options{}, func(t *testing.T, env *testenv.Env) {

@@ -27,12 +27,15 @@ type grant struct {
 
 // Terms is part of the stored checksum, so its form must never change.
 func (g grant) Terms() string {
-	return fmt.Sprintf("%s %s %d %s", g.accountUID, g.wanted.key, int64(g.wanted.ttl.Seconds()), strings.Join(g.wanted.audiences, ","))
+	seconds, audiences := int64(g.wanted.ttl.Seconds()), strings.Join(g.wanted.audiences, ",")
+	return fmt.Sprintf("%s %s %d %s", g.accountUID, g.wanted.key, seconds, audiences)
 }
 
-func (g grant) Now(ctx context.Context) (time.Time, error) { return g.requestor.cluster.Now(ctx) }
+func (g grant) ServerTime(ctx context.Context) (time.Time, error) {
+	return g.requestor.cluster.Now(ctx)
+}
 
-func (g grant) Request(ctx context.Context) (*authenticationv1.TokenRequest, error) {
+func (g grant) RequestToken(ctx context.Context) (*authenticationv1.TokenRequest, error) {
 	account := cache.NewObjectName(g.secret.GetNamespace(), g.wanted.account)
 	granted, err := tokenrequest.Create(ctx, g.requestor.client, account, g.secret, g.wanted.ttl, g.wanted.audiences)
 	return granted, loop.Classify(err)

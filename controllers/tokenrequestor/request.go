@@ -54,7 +54,7 @@ func annotationsOf(secret *corev1.Secret) annotations {
 	}
 }
 
-// request is a valid request.
+// request is a Secret's annotations once they are parsed. It is valid only if parse finds no flaw.
 type request struct {
 	account, key string
 	ttl          time.Duration
@@ -62,7 +62,8 @@ type request struct {
 }
 
 func (a annotations) parse(config Config) (r request, flaws renewal.Flaws) {
-	flaws.Check(len(validation.IsDNS1123Subdomain(a.account)) == 0, accountAnnotation, "name a ServiceAccount of this namespace")
+	isName := len(validation.IsDNS1123Subdomain(a.account)) == 0
+	flaws.Check(isName, accountAnnotation, "name a ServiceAccount of this namespace")
 	flaws.CheckKey(a.key)
 	r = request{account: a.account, key: a.key, ttl: flaws.ParseTTL(a.ttl, defaultTTL, config.MaxTTL)}
 	r.audiences = tokenrequest.Items(a.audiences)

@@ -44,7 +44,7 @@ type requestor struct {
 	client  corev1client.CoreV1Interface
 	renewer renewal.Renewer
 	secrets loop.Caches[secret]
-	// accounts is nil where they are polled.
+	// accounts is nil if there are too many namespaces to watch. Accounts are then polled.
 	accounts loop.Caches[types.UID]
 }
 
@@ -64,10 +64,16 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err := r.watch(); err != nil {
 		return nil, err
 	}
-	controller := loop.NewController(env, renewal.NewTerm)
-	cached := func(name cache.ObjectName) renewal.Secret { return r.secrets.Cached(name).Secret }
-	workers, err := renewal.NewLoop(controller, cached, loop.Config[renewal.Term, cache.ObjectName]{
-		Name: Name, Workers: config.Workers, Informers: append(r.secrets.Informers(), r.accounts.Informers()...), Keys: r.secrets.Names, Sync: r.sync,
+	controller := loop.NewController(env, renewal.NewTracker)
+	workers, err := renewal.NewLoop(controller, r.cached, loop.Config[renewal.Tracker, cache.ObjectName]{
+		Name:      Name,
+		Workers:   config.Workers,
+		Informers: append(r.secrets.Informers(), r.accounts.Informers()...),
+		Keys:      r.secrets.Names,
+		Deadline: func(tracker *renewal.Tracker, name cache.ObjectName) time.Time {
+			return tracker.Deadline(name, r.cached(name))
+		},
+		Sync: r.sync,
 	})
 	if err != nil {
 		return nil, err
@@ -79,22 +85,40 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		}
 	})
 	env.Cluster.OnClockJump(workers.AddAll)
-	r.renewer = renewal.Renewer{Reader: client, Writer: client, Clock: env.Clock, Wrote: func(s *corev1.Secret) { r.secrets.Of(s.Namespace).RecordWrite(s) }}
-	r.renewer.Renewals, err = renewal.Register(controller, env.Metrics, "credkeeper_token_requestor", func(t *renewal.Term) (all []renewal.Status) {
-		for _, name := range r.secrets.Names() {
-			all = append(all, t.Standing(name, cached(name), env.Clock.Now()))
-		}
-		return all
-	})
+
+	r.renewer = renewal.Renewer{
+		Reader:  client,
+		Writer:  client,
+		Clock:   env.Clock,
+		OnWrite: func(s *corev1.Secret) { r.secrets.Of(s.Namespace).RecordWrite(s) },
+	}
+	r.renewer.Renewals, err = renewal.RegisterMetrics(controller, env.Metrics, "credkeeper_token_requestor", r.statuses)
 	return controller, err
 }
 
+// watch follows the Secrets that ask for a token, and their namespaces' accounts unless those are too many.
 func (r *requestor) watch() (err error) {
-	scope := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), LabelSelector: requestLabel}
-	if r.secrets, err = loop.WatchEach(r.cluster, r.config.Namespaces, scope, summarize); err != nil || len(r.secrets) > maxWatchedAccounts {
+	secrets := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), LabelSelector: requestLabel}
+	r.secrets, err = loop.WatchEach(r.cluster, r.config.Namespaces, secrets, summarize)
+	if err != nil || len(r.secrets) > maxNamespacesWithAccountWatch {
 		return err
 	}
-	scope = cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("serviceaccounts")}
-	r.accounts, err = loop.WatchEach(r.cluster, r.config.Namespaces, scope, (*metav1.PartialObjectMetadata).GetUID)
+	accounts := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("serviceaccounts")}
+	r.accounts, err = loop.WatchEach(r.cluster, r.config.Namespaces, accounts, (*metav1.PartialObjectMetadata).GetUID)
 	return err
+}
+
+// cached looks a Secret up with no request. A Secret that the cache does not know has
+// no record, so until its first sync it goes first in the queue and does not count as fresh.
+func (r *requestor) cached(name cache.ObjectName) renewal.Secret {
+	summary, _ := r.secrets.Peek(name)
+	return summary.Secret
+}
+
+func (r *requestor) statuses(tracker *renewal.Tracker) (all []renewal.Status) {
+	now := r.renewer.Clock.Now()
+	for _, name := range r.secrets.Names() {
+		all = append(all, tracker.StatusAt(name, r.cached(name), now))
+	}
+	return all
 }

@@ -17,41 +17,51 @@ import (
 )
 
 const (
-	// maxWatchedAccounts is in how many listed namespaces accounts are watched. A second watch in more would pass the chart's memory limit.
-	maxWatchedAccounts = 500
-	// Beyond that, an account is read this often, and one that is missing more often.
+	// maxNamespacesWithAccountWatch is in how many listed namespaces the accounts are watched.
+	// A second watch in each of more namespaces would pass the chart's memory limit.
+	maxNamespacesWithAccountWatch = 500
+	// Beyond that limit, an account is read every pollAccount, and a missing account every pollMissingAccount.
 	pollAccount        = 5 * time.Minute
 	pollMissingAccount = time.Minute
 )
 
-func (r *requestor) sync(ctx context.Context, term *renewal.Term, name cache.ObjectName) (loop.Result, error) {
+// sync checks one Secret's request, and has its token renewed if that is due.
+func (r *requestor) sync(ctx context.Context, tracker *renewal.Tracker, name cache.ObjectName) (loop.Result, error) {
 	s, _, err := r.secrets.Of(name.Namespace).Get(ctx, name)
 	if err != nil {
 		return loop.Result{}, err
 	}
+	if s.UID == "" {
+		tracker.Forget(name)
+		return loop.Result{}, nil
+	}
 	account := cache.NewObjectName(name.Namespace, s.annotations.account)
-	return term.Sync(name, s.Secret, account, func(c *renewal.Sync) (loop.Result, error) { return r.keepFresh(ctx, c, s, account) })
-}
+	attempt := tracker.Begin(name, s.Secret, account)
+	defer attempt.Finish()
 
-func (r *requestor) keepFresh(ctx context.Context, c *renewal.Sync, s secret, account cache.ObjectName) (loop.Result, error) {
 	wanted, flaws := s.annotations.parse(r.config)
 	if problem := cmp.Or(flaws.String(), s.Unusable); problem != "" {
-		c.Refuse(ctx, "TokenRequestInvalid", renewal.TokenStays+problem)
+		attempt.Refuse(ctx, "TokenRequestInvalid", renewal.TokenStays+problem)
 		return loop.Result{}, nil
 	}
 	accountUID, found, err := r.accountUID(ctx, account)
-	if errors.Is(err, errAccountsUnsynced) {
+	switch {
+	case errors.Is(err, errAccountsUnsynced):
 		return loop.Result{RequeueAfter: time.Second}, nil // Readiness tells why, if this lasts.
-	} else if err != nil {
+	case err != nil:
 		return loop.Result{}, err
-	}
-	if !found {
-		c.Refuse(ctx, "ServiceAccountMissing", renewal.TokenStays+
-			fmt.Sprintf("the ServiceAccount %q does not exist: create it, or correct %s", wanted.account, accountAnnotation))
+	case !found:
+		attempt.Refuse(ctx, "ServiceAccountMissing", renewal.TokenStays+fmt.Sprintf(
+			"the ServiceAccount %q does not exist: create it, or correct %s", wanted.account, accountAnnotation))
 		return r.pollWithin(pollMissingAccount, 0), nil
 	}
-	holder := &metav1.ObjectMeta{Namespace: c.Name.Namespace, Name: c.Name.Name, UID: s.UID}
-	result, err := r.renewer.KeepFresh(ctx, c, grant{requestor: r, secret: holder, wanted: wanted, accountUID: accountUID})
+
+	result, err := r.renewer.RenewIfDue(ctx, attempt, grant{
+		requestor:  r,
+		secret:     &metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name, UID: s.UID},
+		wanted:     wanted,
+		accountUID: accountUID,
+	})
 	return r.pollWithin(pollAccount, result.RequeueAfter), err
 }
 
@@ -72,7 +82,8 @@ func (r *requestor) accountUID(ctx context.Context, name cache.ObjectName) (uid 
 	return accounts.Get(ctx, name)
 }
 
-// pollWithin has a Secret synced again when it is due, or after period if its account is not watched. A due of zero is never.
+// pollWithin has a Secret synced again when it is due, or within period if its account is not watched.
+// A due of zero stands for never.
 func (r *requestor) pollWithin(period, due time.Duration) loop.Result {
 	if r.accounts == nil && (due == 0 || due > period) {
 		return loop.Result{RequeueAfter: period}

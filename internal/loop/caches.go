@@ -14,14 +14,18 @@ import (
 // Caches are informers by namespace, or one under "" for all.
 type Caches[S any] map[string]*cluster.Informer[S]
 
-// WatchEach looks at each namespace apart, which needs no cluster-wide permission. "*" is all that c covers.
-func WatchEach[O cluster.Object, S any](c *cluster.Cluster, namespaces []string, scope cluster.Scope, summarize func(O) S) (Caches[S], error) {
+// WatchEach watches each namespace with an informer of its own, which needs no cluster-wide permission.
+// The namespace "*" stands for all that the Cluster covers.
+func WatchEach[O cluster.Object, S any](
+	c *cluster.Cluster, namespaces []string, scope cluster.Scope, summarize func(O) S,
+) (Caches[S], error) {
 	if slices.Contains(namespaces, "*") {
 		namespaces = []string{c.Namespace()}
 	}
 	caches, listed := Caches[S]{}, sets.New(namespaces...)
 	for namespace := range listed {
-		scope.Namespace, scope.Light = namespace, len(listed) > 1
+		scope.Namespace = namespace
+		scope.Light = len(listed) > 1
 		informer, err := cluster.Watch(c, scope, summarize)
 		if err != nil {
 			return nil, err
@@ -31,7 +35,7 @@ func WatchEach[O cluster.Object, S any](c *cluster.Cluster, namespaces []string,
 	return caches, nil
 }
 
-// Of returns nil for a namespace that is not watched.
+// Of returns the informer that covers a namespace, or nil if the namespace is not watched.
 func (cs Caches[S]) Of(namespace string) *cluster.Informer[S] {
 	if informer, listed := cs[namespace]; listed {
 		return informer
@@ -49,15 +53,17 @@ func (cs Caches[S]) Synced(namespace string) bool {
 	}
 }
 
-// Cached returns the zero S for an object that is not known.
-func (cs Caches[S]) Cached(name cache.ObjectName) (summary S) {
-	if informer := cs.Of(name.Namespace); informer != nil {
-		summary, _ = informer.Cached(name)
+// Peek looks an object up with no request. An object in a namespace that is not watched is Absent.
+func (cs Caches[S]) Peek(name cache.ObjectName) (summary S, knowledge cluster.Knowledge) {
+	informer := cs.Of(name.Namespace)
+	if informer == nil {
+		return summary, cluster.Absent
 	}
-	return summary
+	return informer.Peek(name)
 }
 
-// Informers are all optional, since a namespace that cannot be read must not stop work in the others.
+// Informers returns the caches for a loop's Config.
+// All are optional, since a namespace that cannot be read must not stop work in the others.
 func (cs Caches[S]) Informers() (informers []Informer) {
 	for _, namespace := range slices.Sorted(maps.Keys(cs)) {
 		informers = append(informers, Optional(cs[namespace]))
@@ -65,7 +71,7 @@ func (cs Caches[S]) Informers() (informers []Informer) {
 	return informers
 }
 
-// Names lists the objects of all.
+// Names lists the objects in all namespaces.
 func (cs Caches[S]) Names() (names []cache.ObjectName) {
 	for _, informer := range cs {
 		names = append(names, informer.Names()...)
@@ -73,7 +79,7 @@ func (cs Caches[S]) Names() (names []cache.ObjectName) {
 	return names
 }
 
-// OnChange registers handler with each.
+// OnChange registers handler with each informer.
 func (cs Caches[S]) OnChange(handler func(cache.ObjectName)) {
 	for _, informer := range cs {
 		informer.OnChange(handler)

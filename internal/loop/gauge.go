@@ -17,7 +17,9 @@ func (c *Controller[T]) Gauge(opts prometheus.GaugeOpts, read func(*T) float64) 
 }
 
 // StateGauge is Gauge with one series for each value of the label "state".
-func StateGauge[T any, State ~string](c *Controller[T], opts prometheus.GaugeOpts, count func(*T, State) int, states ...State) error {
+func StateGauge[T any, State ~string](
+	c *Controller[T], opts prometheus.GaugeOpts, count func(*T, State) int, states ...State,
+) error {
 	var errs []error
 	for _, state := range states {
 		opts.ConstLabels = prometheus.Labels{"state": string(state)}

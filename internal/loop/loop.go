@@ -64,7 +64,7 @@ type Config[T any, K comparable] struct {
 	HighPriority func(K) bool
 	// Tenant, when set, names the owner of a key. No tenant gets more than half of the workers.
 	Tenant func(K) string
-	// Deadline, when set, puts the key with the earlier one first.
+	// Deadline, when set, orders the keys: the earliest deadline goes first.
 	Deadline func(*T, K) time.Time
 	// RequestsPerSync is the most that a failing sync sends, if that is more than one. It paces retries.
 	RequestsPerSync int
@@ -81,7 +81,7 @@ type Loop[T any, K comparable] struct {
 	config Config[T, K]
 	env    controllers.Env
 	queue  atomic.Pointer[queue[K]]
-	// started holds when each sync under way began.
+	// started holds the start time of each sync that is under way.
 	started             SyncMap[K, time.Time]
 	successes, failures prometheus.Counter
 }
@@ -96,7 +96,12 @@ func New[T any, K comparable](c *Controller[T], config Config[T, K]) (*Loop[T, K
 		Help:        "Syncs, by controller and result.",
 		ConstLabels: prometheus.Labels{"controller": config.Name},
 	}, []string{"result"})
-	l := &Loop[T, K]{config: config, env: c.env, successes: syncs.WithLabelValues("success"), failures: syncs.WithLabelValues("error")}
+	l := &Loop[T, K]{
+		config:    config,
+		env:       c.env,
+		successes: syncs.WithLabelValues("success"),
+		failures:  syncs.WithLabelValues("error"),
+	}
 	// A closed queue drops keys until the first term, and has put its metrics at zero.
 	closed := newQueue(config.Name, c.env, newScheduler[K](0, nil))
 	closed.delayingQueue()
@@ -112,7 +117,7 @@ func (l *Loop[T, K]) Add(key K) { l.queue.Load().addTo(changed, key) }
 // AddFirst is Add for a key that should not wait behind other changes.
 func (l *Loop[T, K]) AddFirst(key K) { l.queue.Load().addTo(urgent, key) }
 
-// AddAll puts every key in the backlog, which takes turns with changes. One that is failing is paced as a retry.
+// AddAll puts every key in the backlog, which takes turns with changes. A failing key is paced as a retry.
 func (l *Loop[T, K]) AddAll() {
 	q := l.queue.Load()
 	for _, key := range l.config.Keys() {

@@ -24,7 +24,7 @@ func (p *pool[K]) start() {
 // wait returns once the queue has been shut down and drained.
 func (p *pool[K]) wait() { p.workers.Wait() }
 
-// addWorker is called with mu held.
+// addWorker starts a worker that waits for a key. The caller holds mu.
 func (p *pool[K]) addWorker() {
 	p.running++
 	p.idle++
@@ -40,10 +40,12 @@ func (p *pool[K]) addWorker() {
 	})
 }
 
+// occupy notes that a worker has taken a key, and starts another to wait for the next.
 func (p *pool[K]) occupy() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.idle--; p.idle == 0 && p.running < p.limit {
+	p.idle--
+	if p.idle == 0 && p.running < p.limit {
 		p.addWorker()
 	}
 }

@@ -48,8 +48,10 @@ func newQueue[K comparable](name string, env controllers.Env, scheduler *schedul
 	}
 	base := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: name, Clock: clock, Queue: scheduler})
 	return &queue[K]{
-		TypedInterface: base, scheduler: scheduler, backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
-		config: workqueue.TypedDelayingQueueConfig[K]{Name: name, Clock: clock, Queue: base},
+		TypedInterface: base,
+		scheduler:      scheduler,
+		backoff:        workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
+		config:         workqueue.TypedDelayingQueueConfig[K]{Name: name, Clock: clock, Queue: base},
 	}
 }
 
@@ -60,7 +62,7 @@ func (q *queue[K]) addAfter(key K, delay time.Duration) {
 	}
 }
 
-// delayingQueue may return nil after ShutDown.
+// delayingQueue returns the queue for delayed keys, and makes it at first use. It may be nil after ShutDown.
 func (q *queue[K]) delayingQueue() workqueue.TypedDelayingInterface[K] {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -74,7 +76,8 @@ func (q *queue[K]) delayingQueue() workqueue.TypedDelayingInterface[K] {
 func (q *queue[K]) ShutDown() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.TypedInterface.ShutDown(); q.delaying != nil {
+	q.TypedInterface.ShutDown()
+	if q.delaying != nil {
 		q.delaying.ShutDown()
 	}
 }

@@ -30,7 +30,10 @@ func (e *RefusedError) Error() string { return e.Err.Error() }
 func (e *RefusedError) Unwrap() error { return e.Err }
 
 // ErrMutated is the error for a reply that does not hold what was written.
-var ErrMutated error = &RefusedError{By: Mutation, Err: errors.New("a mutating admission webhook or policy changes what is written: exempt this object from it")}
+var ErrMutated error = &RefusedError{
+	By:  Mutation,
+	Err: errors.New("a mutating admission webhook or policy changes what is written: exempt this object from it"),
+}
 
 // authorizerMessage is all that tells the authorizer's 403 from admission's.
 var authorizerMessage = regexp.MustCompile(`cannot \w+ resource "[^"]+" in API group`)
@@ -64,7 +67,7 @@ func ClassifyRead(err error) error {
 	return err
 }
 
-// RefusedBy returns zero for an error that is no RefusedError.
+// RefusedBy says who refused a request. It returns zero for any other error.
 func RefusedBy(err error) Refuser {
 	if refused, ok := errors.AsType[*RefusedError](err); ok {
 		return refused.By

@@ -35,7 +35,7 @@ func (r rank) compare(other rank) int {
 	return cmp.Or(cmp.Compare(r.priority, other.priority), cmp.Compare(r.arrival, other.arrival))
 }
 
-// tenant holds the keys that share an owner. The one without a name has no limit to its share.
+// tenant holds the keys that share an owner. The tenant without a name has no limit to its share.
 type tenant[K comparable] struct {
 	name  string
 	lanes [laneCount]keyHeap[K]
@@ -59,7 +59,7 @@ type scheduler[K comparable] struct {
 	place   func(K) placement
 
 	mu sync.Mutex
-	// asked holds the lane of a key that is being added to one ahead of the backlog.
+	// asked holds the lane for each key that is being added ahead of the backlog.
 	asked    map[K]lane
 	tenants  []*tenant[K]
 	byName   map[string]*tenant[K]
@@ -71,7 +71,13 @@ type scheduler[K comparable] struct {
 }
 
 func newScheduler[K comparable](workers int, place func(K) placement) *scheduler[K] {
-	return &scheduler[K]{workers: workers, place: place, asked: map[K]lane{}, byName: map[string]*tenant[K]{}, assigned: map[K]assignment[K]{}}
+	return &scheduler[K]{
+		workers:  workers,
+		place:    place,
+		asked:    map[K]lane{},
+		byName:   map[string]*tenant[K]{},
+		assigned: map[K]assignment[K]{},
+	}
 }
 
 // ask chooses the lane for the next Push or Touch of key.
@@ -100,12 +106,14 @@ func (s *scheduler[K]) Push(key K) {
 	t := s.byName[at.tenant]
 	if t == nil {
 		t = &tenant[K]{name: at.tenant}
-		s.byName[t.name], s.tenants = t, append(s.tenants, t)
+		s.byName[t.name] = t
+		s.tenants = append(s.tenants, t)
 	}
 	s.enter(t, l, key, at)
 }
 
-// enter ranks retries by their failures, since a key that always fails keeps the earliest deadline.
+// enter puts a key in a lane, ranked by its deadline.
+// Retries are ranked by their failures, since a key that always fails keeps the earliest deadline.
 func (s *scheduler[K]) enter(t *tenant[K], l lane, key K, at placement) {
 	s.sequence++
 	r := rank{priority: at.deadline, arrival: s.sequence}
@@ -135,8 +143,9 @@ func (s *scheduler[K]) Touch(key K) {
 	}
 }
 
-// mayStart lets a tenant, and all retries together, hold fewer workers than are
-// free. One that hangs thus gets half of them, and a second half of the rest.
+// mayStart reports whether a tenant's next key in a lane may have a worker. A tenant, like
+// all retries together, must hold fewer workers than are free. So a tenant whose syncs
+// hang gets half of the workers, and a second such tenant gets half of the rest.
 func (s *scheduler[K]) mayStart(t *tenant[K], l lane) bool {
 	free := s.workers - s.running
 	switch {
@@ -178,7 +187,8 @@ func (s *scheduler[K]) Pop() K {
 	}
 	key := best.tenant.lanes[best.lane].remove(0).key
 	s.sequence++
-	s.lastTurn[best.lane], s.assigned[key] = s.sequence, best
+	s.lastTurn[best.lane] = s.sequence
+	s.assigned[key] = best
 	if best.lane == retry {
 		best.tenant.lastRetry = s.sequence
 	}
@@ -187,7 +197,11 @@ func (s *scheduler[K]) Pop() K {
 }
 
 func (s *scheduler[K]) compare(a, b assignment[K]) int {
-	order := cmp.Or(cmp.Compare(a.tenant.running, b.tenant.running), cmp.Compare(s.lastTurn[a.lane], s.lastTurn[b.lane]), cmp.Compare(a.lane, b.lane))
+	order := cmp.Or(
+		cmp.Compare(a.tenant.running, b.tenant.running),
+		cmp.Compare(s.lastTurn[a.lane], s.lastTurn[b.lane]),
+		cmp.Compare(a.lane, b.lane),
+	)
 	if order == 0 && a.lane == retry {
 		order = cmp.Compare(a.tenant.lastRetry, b.tenant.lastRetry)
 	}
@@ -195,9 +209,11 @@ func (s *scheduler[K]) compare(a, b assignment[K]) int {
 }
 
 func (s *scheduler[K]) count(a assignment[K], change int) {
-	s.running, a.tenant.running = s.running+change, a.tenant.running+change
+	s.running += change
+	a.tenant.running += change
 	if a.lane == retry {
-		s.retrying, a.tenant.retrying = s.retrying+change, a.tenant.retrying+change
+		s.retrying += change
+		a.tenant.retrying += change
 	}
 }
 
@@ -213,7 +229,9 @@ func (s *scheduler[K]) release(a assignment[K]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.count(a, -1)
-	if t := a.tenant; t.running == 0 && !slices.ContainsFunc(t.lanes[:], func(h keyHeap[K]) bool { return len(h) > 0 }) {
+	t := a.tenant
+	hasWaitingKeys := slices.ContainsFunc(t.lanes[:], func(h keyHeap[K]) bool { return len(h) > 0 })
+	if t.running == 0 && !hasWaitingKeys {
 		// This also frees the memory of a long backlog.
 		delete(s.byName, t.name)
 		s.tenants = slices.DeleteFunc(s.tenants, func(other *tenant[K]) bool { return other == t })

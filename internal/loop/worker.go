@@ -24,7 +24,8 @@ const (
 	retryBurst = 5
 	// lastingAfter is how long a key must keep failing to get an Event.
 	lastingAfter = 15 * time.Second
-	// maxRankedFailures puts a key that has just begun to fail ahead of those that always do, and starves none of those.
+	// maxRankedFailures caps the count of failures by which retries are ordered. A key that has
+	// just begun to fail goes ahead of keys that always fail, and those still take turns.
 	maxRankedFailures = 3
 )
 
@@ -83,7 +84,7 @@ func (w *worker[T, K]) work(ctx, syncCtx context.Context, key K) {
 	}
 	w.queue.Done(key)
 
-	// The worker pauses with its share in hand, or other keys would keep up the load.
+	// The worker pauses before it releases its share, or other keys would keep up the load.
 	var pause time.Duration
 	if failed && assigned.lane == retry {
 		now := w.loop.env.Clock.Now()
@@ -134,7 +135,8 @@ func (w *worker[T, K]) succeeded(key K, result Result) {
 
 func (w *worker[T, K]) retryLater(ctx context.Context, key K, started time.Time, result Result, err error) {
 	f := w.queue.failing.Get(key)
-	if f.count++; f.count == 1 {
+	f.count++
+	if f.count == 1 {
 		f.since = started
 	}
 	w.queue.failing.Set(key, f)
@@ -163,7 +165,7 @@ func (w *worker[T, K]) retryLater(ctx context.Context, key K, started time.Time,
 	}
 }
 
-// kindOf keeps a flood of one error from hiding others in the log.
+// kindOf groups errors for the log, so that a flood of one kind hides no other.
 func kindOf(err error) string {
 	if errors.Is(err, errPanic) {
 		return errPanic.Error()
@@ -172,7 +174,11 @@ func kindOf(err error) string {
 }
 
 func (w *worker[T, K]) reportLasting(ctx context.Context, key K, err error) {
-	problem := events.Problem{Reason: "SyncFailing", Message: fmt.Sprintf("%s keeps failing for %v, and keeps retrying", w.loop.config.Name, key), Cause: err}
+	problem := events.Problem{
+		Reason:  "SyncFailing",
+		Message: fmt.Sprintf("%s keeps failing for %v, and keeps retrying", w.loop.config.Name, key),
+		Cause:   err,
+	}
 	if about := w.loop.config.About; about != nil {
 		problem.About = about(key)
 	}

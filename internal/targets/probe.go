@@ -22,18 +22,25 @@ import (
 
 const probeTimeout = 5 * time.Second
 
-// ProbeError is why a probe failed, in our own words, since the target's may not go into an Event at home.
+// ProbeError says why a probe failed. It never quotes the target, whose words must not reach an Event at home.
 type ProbeError struct {
 	cause string
 	// NeedsEdit is set if the server is there, and the Secret does not fit it.
 	NeedsEdit bool
 }
 
-func (u ProbeError) Error() string { return u.cause }
+func (e ProbeError) Error() string { return e.cause }
 
-// ClusterOptions adds what every target of a fleet needs.
+// outage is a failure that may pass by itself.
+func outage(cause string) ProbeError { return ProbeError{cause: cause} }
+
+// mismatch is a failure that lasts until someone edits the Secret or the server.
+func mismatch(cause string) ProbeError { return ProbeError{cause: cause, NeedsEdit: true} }
+
+// ClusterOptions returns options with the settings that every target of a fleet needs.
 func ClusterOptions(options cluster.Options) cluster.Options {
-	options.InFleet, options.HostAlias = true, "fleet-target"
+	options.InFleet = true
+	options.HostAlias = "fleet-target"
 	return options
 }
 
@@ -43,7 +50,8 @@ func Probe(ctx context.Context, c *cluster.Cluster) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	config := c.Config("probe")
-	address, err := url.JoinPath(config.Host, "api/v1/namespaces", cmp.Or(c.Namespace(), metav1.NamespaceSystem), "configmaps", bundle.ConfigMapName)
+	namespace := cmp.Or(c.Namespace(), metav1.NamespaceSystem)
+	address, err := url.JoinPath(config.Host, "api/v1/namespaces", namespace, "configmaps", bundle.ConfigMapName)
 	if err != nil {
 		return err
 	}
@@ -64,17 +72,18 @@ func Probe(ctx context.Context, c *cluster.Cluster) error {
 func judgeReply(response *http.Response) error {
 	switch code := response.StatusCode; {
 	case code == http.StatusTooManyRequests:
-		return nil // It is there, and its clients back off.
+		return nil // The server is there, and the controllers back off by themselves.
 	case code == http.StatusUnauthorized:
-		return ProbeError{"it rejects the credential with 401: put a valid one in the Secret", true}
+		return mismatch("it rejects the credential with 401: put a valid one in the Secret")
 	case code/100 == 3:
-		return ProbeError{"it answers with a redirect, which is not followed: name the API server's own address", true}
+		return mismatch("it answers with a redirect, which is not followed: name the API server's own address")
 	case code != http.StatusOK && code != http.StatusForbidden && code != http.StatusNotFound:
-		return ProbeError{cause: fmt.Sprintf("it answers with the status %d: check the API server, and what is in front of it", code)}
+		return outage(fmt.Sprintf(
+			"it answers with the status %d: check the API server, and what is in front of it", code))
 	}
 	var reply metav1.TypeMeta
 	if json.NewDecoder(response.Body).Decode(&reply) != nil || reply.Kind == "" {
-		return ProbeError{cause: "its reply is not that of a Kubernetes API server: check the address"}
+		return outage("its reply is not that of a Kubernetes API server: check the address")
 	}
 	return nil
 }
@@ -82,15 +91,17 @@ func judgeReply(response *http.Response) error {
 func describeFailure(err error) ProbeError {
 	switch {
 	case errors.As(err, new(x509.HostnameError)):
-		return ProbeError{"its certificate is not for the kubeconfig's server: set tls-server-name to one of its names", true}
+		return mismatch("its certificate is not for the kubeconfig's server: set tls-server-name to one of its names")
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return ProbeError{"its certificate has expired, or is not from the kubeconfig's CA, so its pods may be locked out too: correct the certificate or the CA", true}
+		return mismatch("its certificate has expired, or is not from the kubeconfig's CA, " +
+			"so its pods may be locked out too: correct the certificate or the CA")
 	case errors.As(err, new(*net.DNSError)):
-		return ProbeError{cause: "its name cannot be resolved: check the address, and DNS"}
+		return outage("its name cannot be resolved: check the address, and DNS")
 	case utilnet.IsConnectionRefused(err):
-		return ProbeError{cause: "it refuses connections: check the API server, and the address"}
+		return outage("it refuses connections: check the API server, and the address")
 	case utilnet.IsTimeout(err):
-		return ProbeError{cause: fmt.Sprintf("it does not answer within %v: check the API server, its etcd, and the network", probeTimeout)}
+		return outage(fmt.Sprintf(
+			"it does not answer within %v: check the API server, its etcd, and the network", probeTimeout))
 	}
-	return ProbeError{cause: "the connection fails, or is not HTTPS: check the address, and the client certificate"}
+	return outage("the connection fails, or is not HTTPS: check the address, and the client certificate")
 }

@@ -21,77 +21,104 @@ import (
 
 // These names are in users' clusters, and must never change.
 const (
+	// NamespaceAnnotation confines a target to one namespace.
+	NamespaceAnnotation = "credkeeper.dev/target-namespace"
 	pausedAnnotation    = "credkeeper.dev/paused"
 	serverAnnotation    = issued.ServerAnnotation
-	NamespaceAnnotation = "credkeeper.dev/target-namespace"
 	rootCAKey           = "root-ca.crt"
 )
 
 // MaxAccountNamespaces bounds the watches that one Secret can ask for.
 const MaxAccountNamespaces = 100
 
+// kubeconfigKeys are where the common tools put a kubeconfig, in the order in which they are tried.
 var kubeconfigKeys = []string{"kubeconfig", "value", "value.yaml", "config", "admin.svc", "admin.conf"}
 
 // Spec is what one version of a Secret says about its target.
 type Spec struct {
 	Paused bool
-	// Refusal says why there is no Connection, and quotes no secret.
-	Refusal    error
+	// Connection reaches the target. It is nil if the Secret is invalid.
 	Connection *rest.Config
+	// Refusal says why the Secret is invalid, and quotes no secret.
+	Refusal error
 	// Namespace, when set, is the only one in which to act.
 	Namespace string
-	// AccountNamespaces is nil without the annotation.
+	// AccountNamespaces are those whose accounts may be issued. The list is nil if the Secret does not say.
 	AccountNamespaces []string
-
-	// With the key root-ca.crt, one of these is set.
+	// RootCA is the bundle under the key root-ca.crt. If that is invalid, RootCARefusal says why.
 	RootCA        *bundle.Bundle
 	RootCARefusal error
-	// Digest is the same for versions that differ only in what plays no part here.
+	// Digest is equal for two versions of a Secret that say the same about their target.
 	Digest [sha256.Size]byte
 }
 
+// HasRootCA reports whether the Secret has the key root-ca.crt, valid or not.
 func (s Spec) HasRootCA() bool { return s.RootCA != nil || s.RootCARefusal != nil }
 
-// Parse reads a Secret. It trusts nothing in it.
+// Parse reads a target's Secret, and trusts nothing in it.
 func (s Selection) Parse(secret *corev1.Secret) Spec {
-	server, namespace := secret.Annotations[serverAnnotation], secret.Annotations[NamespaceAnnotation]
-	spec := Spec{Paused: IsPaused(secret), Namespace: strings.TrimSpace(namespace)}
-	key, err := s.kubeconfigKey(secret)
-	if err == nil {
-		spec.Connection, err = s.connection(key, secret.Data[key], server)
+	spec := Spec{Paused: IsPaused(secret)}
+	server := secret.Annotations[serverAnnotation]
+	key, connectionErr := s.kubeconfigKey(secret)
+	if connectionErr == nil {
+		spec.Connection, connectionErr = s.connection(key, secret.Data[key], server)
 	}
-	if _, confined := secret.Annotations[NamespaceAnnotation]; confined && len(validation.IsDNS1123Label(spec.Namespace)) > 0 {
-		err = errors.Join(err, fmt.Errorf("the annotation %s must name one namespace, or be removed", NamespaceAnnotation))
+	var namespaceErr, accountsErr error
+	spec.Namespace, namespaceErr = parseNamespace(secret)
+	spec.AccountNamespaces, accountsErr = parseAccountNamespaces(secret)
+	spec.Refusal = errors.Join(connectionErr, namespaceErr, accountsErr)
+	if spec.Refusal != nil {
+		spec.Connection = nil
 	}
-	if list, listed := secret.Annotations[issued.IssueFromAnnotation]; listed {
-		var listErr error
-		spec.AccountNamespaces, listErr = parseNamespaces(list)
-		err = errors.Join(err, listErr)
-	}
-	if err != nil {
-		spec.Connection, spec.Refusal = nil, err
-	}
-	rootCA, hasRootCA := secret.Data[rootCAKey]
-	if hasRootCA {
-		if spec.RootCA, err = bundle.Parse(strings.TrimPrefix(string(rootCA), "\uFEFF")); err != nil {
-			spec.RootCA, spec.RootCARefusal = nil, fmt.Errorf("key %s: %w", rootCAKey, err)
-		}
-	}
-	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %v", spec.AccountNamespaces, spec.Paused, hasRootCA, server, namespace, secret.Data[key], rootCA, spec.Refusal))
+	spec.RootCA, spec.RootCARefusal = parseRootCA(secret)
+	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %v",
+		spec.AccountNamespaces, spec.Paused, spec.HasRootCA(), server, spec.Namespace,
+		secret.Data[key], secret.Data[rootCAKey], spec.Refusal))
 	return spec
 }
 
-// parseNamespaces returns an empty list, which is not nil, for an empty text.
-func parseNamespaces(list string) ([]string, error) {
+func isNamespace(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 }
+
+// parseNamespace returns "" for a target that is not confined. An empty annotation is an error, and does not mean all.
+func parseNamespace(secret *corev1.Secret) (string, error) {
+	value, confined := secret.Annotations[NamespaceAnnotation]
+	namespace := strings.TrimSpace(value)
+	if confined && !isNamespace(namespace) {
+		return namespace, fmt.Errorf("the annotation %s must name one namespace, or be removed", NamespaceAnnotation)
+	}
+	return namespace, nil
+}
+
+// parseAccountNamespaces returns nil without the annotation, and an empty list for an empty annotation.
+func parseAccountNamespaces(secret *corev1.Secret) ([]string, error) {
+	list, listed := secret.Annotations[issued.IssueFromAnnotation]
+	if !listed {
+		return nil, nil
+	}
 	namespaces := tokenrequest.Items(list)
-	invalid := func(namespace string) bool { return namespace != "*" && len(validation.IsDNS1123Label(namespace)) > 0 }
+	invalid := func(namespace string) bool { return namespace != "*" && !isNamespace(namespace) }
 	if len(namespaces) > MaxAccountNamespaces || slices.ContainsFunc(namespaces, invalid) {
-		return nil, fmt.Errorf("the annotation %s must list up to %d namespaces, or be *", issued.IssueFromAnnotation, MaxAccountNamespaces)
+		return nil, fmt.Errorf("the annotation %s must list up to %d namespaces, or be *",
+			issued.IssueFromAnnotation, MaxAccountNamespaces)
 	}
 	return append([]string{}, namespaces...), nil
 }
 
-// IsPaused takes any value but false, since Cluster API's users are used to an empty one.
+// parseRootCA returns neither a bundle nor an error for a Secret without the key.
+func parseRootCA(secret *corev1.Secret) (*bundle.Bundle, error) {
+	content, found := secret.Data[rootCAKey]
+	if !found {
+		return nil, nil
+	}
+	parsed, err := bundle.Parse(strings.TrimPrefix(string(content), "\uFEFF"))
+	if err != nil {
+		return nil, fmt.Errorf("key %s: %w", rootCAKey, err)
+	}
+	return parsed, nil
+}
+
+// IsPaused reports whether a Secret pauses its target.
+// Any value but "false" pauses, since Cluster API's users are used to an empty value.
 func IsPaused(secret metav1.Object) bool {
 	value, annotated := secret.GetAnnotations()[pausedAnnotation]
 	return annotated && !strings.EqualFold(strings.TrimSpace(value), "false")
@@ -105,9 +132,12 @@ func (s Selection) kubeconfigKey(secret *corev1.Secret) (string, error) {
 	if i := slices.IndexFunc(keys, func(key string) bool { return len(secret.Data[key]) > 0 }); i >= 0 {
 		return keys[i], nil
 	}
-	return "", fmt.Errorf("it has no kubeconfig under %s: put one there, or pass --fleet-kubeconfig-key", strings.Join(keys, ", "))
+	return "", fmt.Errorf("it has no kubeconfig under %s: put one there, or pass --fleet-kubeconfig-key",
+		strings.Join(keys, ", "))
 }
 
+// connection parses a kubeconfig. otherServer, when set, is dialled in place of the kubeconfig's
+// server, whose name must still be in the certificate.
 func (s Selection) connection(key string, content []byte, otherServer string) (*rest.Config, error) {
 	config, err := kubeconfig.ParseUntrusted(content, s.AllowProxyURL)
 	if errors.Is(err, kubeconfig.ErrProxy) {
@@ -128,6 +158,7 @@ func (s Selection) connection(key string, content []byte, otherServer string) (*
 		return nil, fmt.Errorf("key %s: its server %w", key, err)
 	}
 	other.Path = cmp.Or(other.Path, own.Path)
-	config.Host, config.ServerName = other.String(), cmp.Or(config.ServerName, own.Hostname())
+	config.Host = other.String()
+	config.ServerName = cmp.Or(config.ServerName, own.Hostname())
 	return config, nil
 }

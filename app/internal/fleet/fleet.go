@@ -1,22 +1,28 @@
 // Package fleet turns Secrets at home into running targets.
 //
-// Every replica watches the Secrets' metadata. The leader reads each Secret of its shard,
-// and hands it to that target's member, which starts, updates and stops the target.
+// Every replica watches the Secrets' metadata. On the leader, the way of one target is:
+//
+//  1. roster.sync (roster.go) reads the Secret, parses it, and puts it in the mailbox of its member.
+//  2. The member (member.go) hands it to next (next.go), which returns the new state (state.go) and a step.
+//  3. The member performs the step, such as building, probing, running or stopping an instance
+//     of the target (instance.go), and hands the outcome to next again.
 package fleet
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 
 	"github.com/credkeeper/credkeeper/app/internal/target"
+	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
 	"github.com/credkeeper/credkeeper/internal/events"
@@ -24,43 +30,59 @@ import (
 	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
-// name is that of the fleet's health check, queue and client.
-const name = "fleet"
+const (
+	// loopName names the fleet's health check, queue and client.
+	loopName = "fleet"
+	workers  = 8
+	// maxStarting is how many targets may have their first lists in flight at once.
+	maxStarting = 32
+	// defaultMaxTurn is how long a target may count among those, and keep others waiting.
+	defaultMaxTurn = 5 * time.Second
+)
 
 // Config describes a Fleet.
 type Config struct {
 	Selection targets.Selection
 	// Home holds the Secrets, and runs their informers. It must have its cache on.
 	Home *cluster.Cluster
-	// Cluster is for each target. A Secret's annotation replaces its Namespace.
+	// Cluster tunes the connection to each target. A Secret's annotation replaces its Namespace.
 	Cluster      cluster.Options
 	ResyncPeriod time.Duration
-	// Controllers returns those for one target.
+	// Controllers returns the controllers for one target.
 	Controllers func(Settings) []target.Spec
 }
 
-// Settings are what differs between targets, for their controllers.
+// Settings are what a target's Secret tells its controllers.
 type Settings struct {
-	Name, Namespace string
+	// Name is the Secret's, as namespace/name.
+	Name string
+	// Namespace, when set, is the only one in which to act.
+	Namespace string
 	// AccountNamespaces is nil unless the Secret says which accounts may be issued.
 	AccountNamespaces []string
-	// RootCA is nil for a target whose gaps are only filled.
+	// RootCA is nil if the Secret has no bundle. The publisher then writes only where no certificate is.
 	RootCA rootca.Source
+}
+
+// settingsOf returns the settings that are plain values. The RootCA belongs to an instance.
+func settingsOf(name string, spec targets.Spec) Settings {
+	return Settings{Name: name, Namespace: spec.Namespace, AccountNamespaces: spec.AccountNamespaces}
 }
 
 // Fleet is the targets of one shard.
 type Fleet struct {
-	config  Config
-	secrets corev1client.SecretsGetter
-	events  events.Recorder
-	// informers are by namespace, or under "" for all.
-	informers loop.Caches[secretSummary]
+	config     Config
+	maxTurn    time.Duration
+	client     corev1client.SecretsGetter
+	secrets    loop.Caches[secretSummary]
+	controller *loop.Controller[roster]
 	// registry holds the series that belong to no target's controllers.
 	registry *prometheus.Registry
-	term     atomic.Pointer[term]
+	// term is the context of the present call of Lead.
+	term context.Context
 }
 
-// secretSummary is all that the cache keeps, so a standby holds no credential.
+// secretSummary is all that the cache keeps of a Secret, so a standby holds no credential.
 type secretSummary struct {
 	uid              types.UID
 	isTarget, paused bool
@@ -68,65 +90,69 @@ type secretSummary struct {
 
 // New returns a Fleet. It sends no request.
 func New(config Config) (*Fleet, error) {
-	client, err := corev1client.NewForConfig(config.Home.Config(name))
+	client, err := corev1client.NewForConfig(config.Home.Config(loopName))
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{
-		config: config, secrets: client, events: events.NewRecorder(config.Home),
-		registry: prometheus.NewRegistry(),
-	}
-	scope := cluster.Scope{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), LabelSelector: config.Selection.LabelSelector()}
-	if f.informers, err = loop.WatchEach(config.Home, config.Selection.Namespaces, scope, f.summarize); err != nil {
+	f := &Fleet{config: config, maxTurn: defaultMaxTurn, client: client, registry: prometheus.NewRegistry()}
+	f.secrets, err = loop.WatchEach(config.Home, config.Selection.Namespaces, cluster.Scope{
+		Resource:      corev1.SchemeGroupVersion.WithResource("secrets"),
+		LabelSelector: config.Selection.LabelSelector(),
+	}, f.summarize)
+	if err != nil {
 		return nil, err
 	}
-	f.informers.OnChange(func(name cache.ObjectName) {
-		if t := f.term.Load(); t != nil {
-			t.queue.Add(name)
-		}
+
+	home := controllers.Env{Cluster: config.Home, Clock: clock.RealClock{}, Metrics: f.registry}
+	f.controller = loop.NewController(home, f.newRoster)
+	f.controller.OnTermEnd(f.awaitMembers)
+	readers, err := loop.New(f.controller, loop.Config[roster, cache.ObjectName]{
+		Name:      loopName,
+		Workers:   workers,
+		Informers: f.secrets.Informers(),
+		Keys:      f.secrets.Names,
+		LogKey:    "target",
+		Sync: func(ctx context.Context, r *roster, name cache.ObjectName) (loop.Result, error) {
+			return r.sync(ctx, name)
+		},
 	})
+	if err != nil {
+		return nil, err
+	}
+	f.secrets.OnChange(readers.Add)
 	return f, f.registry.Register(newCollector(f))
 }
 
 func (f *Fleet) summarize(secret *metav1.PartialObjectMetadata) secretSummary {
-	return secretSummary{uid: secret.UID, isTarget: f.config.Selection.Includes(secret), paused: targets.IsPaused(secret)}
-}
-
-func (f *Fleet) lookup(name cache.ObjectName) secretSummary {
-	informer, listed := f.informers[name.Namespace]
-	if !listed {
-		informer = f.informers[metav1.NamespaceAll]
+	return secretSummary{
+		uid:      secret.UID,
+		isTarget: f.config.Selection.Includes(secret),
+		paused:   targets.IsPaused(secret),
 	}
-	summary, _ := informer.Cached(name)
-	return summary
 }
 
 // Lead serves the targets for one term. It returns once all have stopped, and none is connected.
-func (f *Fleet) Lead(ctx context.Context) {
-	t := newTerm(f)
-	f.term.Store(t)
-	defer f.term.Store(nil)
-	// A namespace that cannot be read holds up no other, and its Secrets come as changes.
-	for _, informer := range f.informers {
-		for _, name := range informer.Names() {
-			t.queue.Add(name)
-		}
-	}
-	t.run(ctx)
+func (f *Fleet) Lead(term context.Context) {
+	f.term = term
+	f.controller.Run(term)
 }
+
+func (f *Fleet) newRoster(problems *events.Reporter) *roster {
+	return &roster{fleet: f, term: f.term, problems: problems, turns: semaphore.NewWeighted(maxStarting)}
+}
+
+// awaitMembers returns once every member has stopped. They all began to stop when the term ended.
+func (f *Fleet) awaitMembers() {
+	for _, m := range f.members() {
+		m.stop()
+	}
+}
+
+func (f *Fleet) members() []*member { return f.controller.Term().all() }
 
 // Status has one Check, which is about home alone: no target decides whether the process is ready or alive.
 func (f *Fleet) Status() []target.Check {
-	return []target.Check{{Name: name, Alive: func() error { return nil }, Ready: f.ready}}
-}
-
-func (f *Fleet) ready() error {
-	for _, informer := range f.informers.Informers() {
-		if err := informer.Ready(); err != nil {
-			return err
-		}
-	}
-	return nil
+	return []target.Check{{Name: loopName, Alive: func() error { return nil }, Ready: f.controller.Ready}}
 }
 
 // Cluster is home, where the Lease is.

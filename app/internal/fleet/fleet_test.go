@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/base64"
 	"fmt"
@@ -44,7 +45,9 @@ type fixture struct {
 	endTerm func()
 }
 
-func newFixture(t *testing.T) *fixture {
+func newFixture(t *testing.T) *fixture { return newFixtureWith(t, func(*Fleet) {}) }
+
+func newFixtureWith(t *testing.T, adjust func(*Fleet)) *fixture {
 	f := &fixture{t: t, home: fakeapi.New(), ca: testcert.NewCA(t, "root")}
 	home, err := cluster.New(f.home.Config(), cluster.Options{})
 	expect.NoError(t, err)
@@ -58,9 +61,10 @@ func newFixture(t *testing.T) *fixture {
 		},
 	})
 	expect.NoError(t, err)
+	adjust(f.Fleet)
 	expect.Running(t, home.Run)
 	f.endTerm = expect.Running(t, f.Lead)
-	expect.Eventually(t, "the fleet is ready", func() bool { return f.ready() == nil })
+	expect.Eventually(t, "the fleet is ready", func() bool { return f.controller.Ready() == nil })
 	return f
 }
 
@@ -151,31 +155,66 @@ func TestTheEndOfATermDisconnects(t *testing.T) {
 	expect.Eventually(t, "the socket is closed", func() bool { return f.sockets.Load() == 0 })
 }
 
+// slowLister is a controller whose first list arrives when the test says so.
+type slowLister struct {
+	*listers
+	listed atomic.Bool
+}
+
+// listers counts the slowListers of a test.
+type listers struct {
+	running, listed atomic.Int64
+	// tooMany is set if more than maxStarting ever had their first list on the way.
+	tooMany atomic.Bool
+	release chan struct{}
+}
+
+func (l *slowLister) Run(ctx context.Context) {
+	if l.running.Add(1)-l.listers.listed.Load() > maxStarting {
+		l.tooMany.Store(true)
+	}
+	select {
+	case <-l.release:
+		l.listers.listed.Add(1)
+		l.listed.Store(true)
+	case <-ctx.Done():
+	}
+}
+
+func (l *slowLister) Ready() error {
+	if l.listed.Load() {
+		return nil
+	}
+	return cluster.ErrFirstList
+}
+
+func (*slowLister) Alive() error { return nil }
+
 func TestOnlySomeTargetsListAtOnce(t *testing.T) {
-	f, api, release := newFixture(t), newAPI(), make(chan struct{})
-	var probes, lists atomic.Int64
-	server := f.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasSuffix(r.UserAgent(), " probe") {
-			probes.Add(1)
-		} else if r.URL.Path == "/api/v1/namespaces" {
-			lists.Add(1)
-			select {
-			case <-release:
-			case <-r.Context().Done():
-			}
+	const count = maxStarting + 10
+	all := &listers{release: make(chan struct{})}
+	f := newFixtureWith(t, func(fleet *Fleet) {
+		fleet.maxTurn = time.Hour
+		build := func(controllers.Env) (controllers.Controller, target.Routes, error) {
+			return &slowLister{listers: all}, nil, nil
 		}
-		api.ServeHTTP(w, r)
-	}))
-	began := time.Now()
-	for i := range maxStarting + 10 {
+		fleet.config.Controllers = func(Settings) []target.Spec { return []target.Spec{{Name: "slow", Build: build}} }
+	})
+	api := newAPI()
+	server := f.serve(api)
+	for i := range count {
 		f.home.Put(f.secret(fmt.Sprint(i), server))
 	}
-	expect.Eventually(t, "all are probed", func() bool { return probes.Load() >= maxStarting+10 && lists.Load() >= maxStarting })
-	if listing := lists.Load(); listing > maxStarting && time.Since(began) < maxTurn {
-		t.Errorf("%d targets list at once", listing)
+	expect.Eventually(t, "all are probed", func() bool { return len(api.Requests("configmaps", "get")) >= count })
+	// Each list that arrives lets one more target start.
+	for arrived := range int64(count) {
+		expect.Eventually(t, "all turns are taken", func() bool {
+			return all.running.Load() >= min(maxStarting+arrived, count)
+		})
+		all.release <- struct{}{}
 	}
-	close(release)
-	f.await(maxStarting+10, "state=serving")
+	f.await(count, "state=serving")
+	expect.Equal(t, "more listed at once than the limit", all.tooMany.Load(), false)
 }
 
 func TestEventsAtHomeNeverQuoteTheTarget(t *testing.T) {
@@ -200,15 +239,6 @@ func TestEventsAtHomeNeverQuoteTheTarget(t *testing.T) {
 			return e.Reason == "TargetUnreachable" && strings.Contains(e.Message, cause) && !strings.Contains(e.Message, "internal")
 		}) {
 			t.Errorf("there is no Event with just %q in %v", cause, f.home.Events())
-		}
-	}
-}
-
-func TestBackoffKeepsToItsLimit(t *testing.T) {
-	for _, failures := range []int{6, 64, 1 << 20} {
-		first, second := backoff(failures), backoff(failures)
-		if first == second || min(first, second) < 24*time.Second || max(first, second) > 30*time.Second {
-			t.Errorf("after %d failures it waits %v or %v", failures, first, second)
 		}
 	}
 }
@@ -274,7 +304,7 @@ func TestTargetsWithoutPermissionsKeepNoOtherWaiting(t *testing.T) {
 	expect.Eventually(t, "it has tried", func() bool {
 		return len(api.Requests("namespaces", "list")) > 1 && len(api.Requests("configmaps", "list")) > 1
 	})
-	expect.Equal(t, "every turn is free", f.term.Load().starting.TryAcquire(maxStarting), true)
+	expect.Equal(t, "every turn is free", f.controller.Term().turns.TryAcquire(maxStarting), true)
 }
 
 func TestANewServerDoesNotGetTheOldOnesBundle(t *testing.T) {

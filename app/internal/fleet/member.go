@@ -1,65 +1,60 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"reflect"
+	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/events"
-	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
-// member follows one Secret in a goroutine of its own, so that its target's trouble delays no other.
+// listingPoll is how often a starting member looks whether its first lists have arrived.
+const listingPoll = 50 * time.Millisecond
+
+// member follows one Secret in a goroutine of its own, so that its target's trouble delays no other target.
+// It asks next what to do, does that, and hands the outcome back to next.
 type member struct {
-	fleet    *Fleet
-	name     cache.ObjectName
-	uid      types.UID
-	starting *semaphore.Weighted
-	status   *status
+	roster  *roster
+	name    cache.ObjectName
+	uid     types.UID
+	secret  mailbox
+	summary atomic.Pointer[memberSummary]
 	// stop returns once the target has stopped.
 	stop func()
 
-	mu     sync.Mutex
-	newest targets.Spec
-	// outdate ends the context of the version that is being followed.
-	outdate context.CancelFunc
-
-	// The rest belongs to the goroutine. good is the last version that was not refused.
-	good targets.Spec
-	// accepted is the last connection that good's server has accepted, or nil.
-	accepted *rest.Config
-	// rootCA is nil while good has no bundle.
-	rootCA *rootCASource
-	// running is nil while the target is stopped.
-	running *running
-	// failures counts the probes that have failed in a row.
-	failures int
+	// The rest belongs to the goroutine.
+	state memberState
+	// instance is nil while state.instance is noInstance.
+	instance *instance
+	// unreadyCause is why controllers could not work at the last checkReadiness. It is for the log alone.
+	unreadyCause error
 }
 
-// rootCASource is the last good bundle of a Secret.
-type rootCASource struct{ bundle.Latest }
+// memberSummary is what a scrape reads of a member.
+type memberSummary struct {
+	phase            phase
+	refused          bool
+	credentialExpiry time.Time
+	// metrics has the series of the target's controllers. It is nil unless they run.
+	metrics prometheus.Collector
+}
 
-// Ready returns nil, since the fleet's own readiness covers the watch on the Secret.
-func (*rootCASource) Ready() error { return nil }
-
-func startMember(ctx context.Context, t *term, name cache.ObjectName, uid types.UID, spec targets.Spec) *member {
-	m := &member{
-		fleet: t.fleet, name: name, uid: uid, starting: t.starting, newest: spec, outdate: func() {},
-		status: newStatus(events.AboutSecret(name, uid), t.problems),
-	}
-	ctx, cancel := context.WithCancel(ctx)
+func startMember(r *roster, name cache.ObjectName, uid types.UID, spec targets.Spec) *member {
+	m := &member{roster: r, name: name, uid: uid, state: memberState{phase: phaseStarting}}
+	m.secret.newest = spec
+	m.publishSummary()
+	ctx, cancel := context.WithCancel(r.term)
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("target", name.String()))
 	var goroutine sync.WaitGroup
 	goroutine.Go(func() { m.run(ctx) })
 	m.stop = func() {
@@ -69,136 +64,122 @@ func startMember(ctx context.Context, t *term, name cache.ObjectName, uid types.
 	return m
 }
 
-func (m *member) update(spec targets.Spec) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if spec.Digest != m.newest.Digest {
-		m.newest = spec
-		m.outdate()
-	}
-}
-
-func (m *member) pause() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.newest.Paused {
-		m.newest.Paused, m.newest.Digest = true, [sha256.Size]byte{}
-		m.outdate()
-	}
-}
-
-// next returns the newest version, and a context that ends when there is a newer one.
-func (m *member) next(ctx context.Context) (targets.Spec, context.Context) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	ctx, m.outdate = context.WithCancel(ctx)
-	return m.newest, ctx
-}
-
 func (m *member) run(ctx context.Context) {
-	defer m.status.resolveAll()
-	defer m.stopTarget()
 	for ctx.Err() == nil {
-		spec, current := m.next(ctx)
-		if spec.Paused {
-			m.stopTarget()
+		spec, untilEdited := m.secret.take(ctx)
+		todo := m.advance(ctx, observation{action: readSecret, spec: spec})
+		for untilEdited.Err() == nil && todo.action != readSecret {
+			o := m.perform(ctx, untilEdited, todo)
+			o.interrupted = untilEdited.Err() != nil
+			todo = m.advance(ctx, o)
 		}
-		m.apply(ctx, spec)
-		switch {
-		case spec.Paused:
-			m.status.enter(ctx, statePaused)
-		case m.good.Connection == nil:
-			m.status.enter(ctx, stateRefused)
-		default:
-			m.supervise(ctx, current)
-		}
-		<-current.Done()
+		<-untilEdited.Done()
 	}
+	m.stopInstance()
+	m.reportProblems(ctx, m.state.problems, problems{})
 }
 
-// apply takes what is good of a version, and stops a target that must be built again for it.
-func (m *member) apply(ctx context.Context, spec targets.Spec) {
-	spec.Namespace = cmp.Or(spec.Namespace, m.fleet.config.Cluster.Namespace)
-	if spec.Refusal == nil && len(m.fleet.config.Controllers(m.settings(spec))) == 0 {
-		spec.Refusal = fmt.Errorf("none of --controllers can act within its annotations: remove %s", targets.NamespaceAnnotation)
-	}
-	// The bundle of a version whose kubeconfig is refused may be meant for another cluster.
-	if spec.Refusal != nil {
-		m.status.refuse(ctx, wholeSecret, spec.Refusal, m.good.Connection != nil)
-		return
-	}
-	m.status.resolve(wholeSecret)
-
-	sameServer := m.good.Connection != nil && kubeconfig.SameServer(spec.Connection, m.good.Connection)
-	if !sameServer || !reflect.DeepEqual(m.settings(spec), m.settings(m.good)) || spec.HasRootCA() != m.good.HasRootCA() {
-		m.stopTarget()
-	}
-	if !sameServer {
-		m.accepted, m.rootCA = nil, nil
-		m.status.resolve(connectivity)
-	}
-	if m.accepted != nil && kubeconfig.SameCredentials(spec.Connection, m.accepted) {
-		spec.Connection = m.accepted
-	}
-	if !spec.HasRootCA() {
-		m.rootCA = nil
-	} else if m.rootCA == nil {
-		m.rootCA = &rootCASource{}
-	}
-	if m.good, m.failures = spec, 0; m.accepted == nil || m.accepted == spec.Connection {
-		m.takeEffect(ctx)
-	}
-}
-
-// settings lacks the RootCA.
-func (m *member) settings(spec targets.Spec) Settings {
-	return Settings{Name: m.name.String(), Namespace: spec.Namespace, AccountNamespaces: spec.AccountNamespaces}
-}
-
-// takeEffect is for once good's credentials are in use. Until then, its bundle too may be meant for another cluster.
-func (m *member) takeEffect(ctx context.Context) {
-	m.status.useCredential(m.good.Connection)
-	m.status.resolve(credentials)
-	if refusal := m.good.RootCARefusal; refusal != nil {
-		last, _, _ := m.rootCA.Current()
-		m.rootCA.Refuse(refusal)
-		m.status.refuse(ctx, rootCABundle, refusal, last != "")
-		return
-	}
-	if m.good.RootCA != nil {
-		m.rootCA.Set(m.good.RootCA)
-	}
-	m.status.resolve(rootCABundle)
-}
-
-// supervise keeps the target running until current ends. The target itself lives by ctx.
-func (m *member) supervise(ctx, current context.Context) {
-	if m.running != nil {
-		m.running.nextUpdate = time.Time{}
-	} else if m.status.state() != stateUnreachable {
-		m.status.enter(ctx, stateStarting)
-	}
-	for current.Err() == nil {
-		if m.running == nil {
-			sleep(current, m.start(ctx, current))
-		} else {
-			sleep(current, m.check(current))
+// perform carries out one step. The instance lives by ctx, and any waiting ends with untilEdited.
+func (m *member) perform(ctx, untilEdited context.Context, todo step) observation {
+	o := observation{action: todo.action}
+	switch todo.action {
+	case connect:
+		o.err = m.connect(untilEdited, m.state.valid.Connection)
+	case connectAsBefore:
+		o.err = m.connect(untilEdited, m.state.accepted)
+	case start:
+		o.err = m.start(ctx, untilEdited)
+	case stop:
+		m.stopInstance()
+	case updateCredentials:
+		o.err = m.instance.UpdateCredentials(untilEdited, m.state.valid.Connection)
+	case checkReadiness:
+		o.unready, m.unreadyCause = m.instance.unready()
+	case probe:
+		o.err = m.roster.fleet.probe(untilEdited, m.state.valid, m.state.accepted)
+	case sleep:
+		select {
+		case <-untilEdited.Done():
+		case <-time.After(todo.duration):
 		}
 	}
+	return o
 }
 
-func (m *member) accept(ctx context.Context, connection *rest.Config) {
-	if m.accepted != nil && m.accepted != connection {
-		klog.FromContext(ctx).Info("Took up changed credentials")
+func (m *member) connect(ctx context.Context, via *rest.Config) (err error) {
+	m.instance, err = m.roster.fleet.connect(ctx, m.name.String(), m.state, via)
+	return err
+}
+
+// start runs the instance in its turn. It keeps the turn until the first lists have arrived, or for maxTurn.
+func (m *member) start(ctx, untilEdited context.Context) error {
+	if err := m.roster.turns.Acquire(untilEdited, 1); err != nil {
+		return err
 	}
-	if m.accepted = connection; connection == m.good.Connection {
-		m.takeEffect(ctx)
+	defer m.roster.turns.Release(1)
+	m.instance.run(ctx)
+	hasListed := func(context.Context) (bool, error) { return !m.instance.isListing(), nil }
+	// An error only means that the turn is over. The instance runs either way.
+	_ = wait.PollUntilContextTimeout(untilEdited, listingPoll, m.roster.fleet.maxTurn, true, hasListed)
+	return nil
+}
+
+func (m *member) stopInstance() {
+	if m.instance != nil {
+		m.instance.stop()
+		m.instance = nil
 	}
 }
 
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
+// advance has next decide on an observation, and shows the new state to the publisher, the metrics and the user.
+func (m *member) advance(ctx context.Context, o observation) (todo step) {
+	o.now = time.Now()
+	o.jitter = rand.Float64()
+	before := m.state
+	m.state, todo = next(before, o)
+
+	// An obsolete instance may be connected to another cluster than the bundle is for.
+	isCurrent := m.state.instance == instanceBuilt || m.state.instance == instanceRunning
+	if isCurrent && m.state.inEffect != before.inEffect {
+		m.instance.offerRootCA(m.state.inEffect)
 	}
+	m.publishSummary()
+	m.logTransition(klog.FromContext(ctx), before, o)
+	m.reportProblems(ctx, before.problems, m.state.problems)
+	return todo
+}
+
+func (m *member) publishSummary() {
+	summary := &memberSummary{
+		phase:            m.state.phase,
+		refused:          m.state.problems.anyRefused(),
+		credentialExpiry: m.state.inEffect.credentialExpiry,
+	}
+	if m.state.instance == instanceRunning {
+		summary.metrics = m.instance.Collector()
+	}
+	m.summary.Store(summary)
+}
+
+// logTransition also logs the causes that an Event at home must not quote.
+func (m *member) logTransition(logger klog.Logger, before memberState, o observation) {
+	isNew := func(about topic) bool {
+		return before.problems[about] == (problem{}) && m.state.problems[about] != (problem{})
+	}
+	if before.untried && !m.state.untried && o.action != readSecret {
+		logger.Info("Took up changed credentials")
+	}
+	if m.state.phase != before.phase {
+		logger.Info("The target is "+string(m.state.phase), "was", before.phase)
+	}
+	if isNew(aboutCredentials) {
+		logger.Error(o.err, "Cannot take up the changed credentials, and will keep trying")
+	}
+	if isNew(aboutReadiness) {
+		logger.Error(m.unreadyCause, "The target answers, and is not ready")
+	}
+}
+
+func (m *member) reportProblems(ctx context.Context, before, after problems) {
+	reportChanges(ctx, m.roster.problems, events.AboutSecret(m.name, m.uid), before, after)
 }

@@ -22,9 +22,11 @@ func newCollector(f *Fleet) *collector {
 		fleet:   f,
 		shards:  describe("shards", "How many shards there are, with the number of this one.", "shard"),
 		targets: describe("targets", "This shard's targets by state; 0 on a standby.", "state"),
-		up:      describe("target_up", "1 while all of a target's controllers are at work. Absent while it is paused.", targetLabel),
+		up: describe("target_up",
+			"1 while all of a target's controllers are at work. Absent while it is paused.", targetLabel),
 		refused: describe("target_refused", "1 while some part of a target's Secret cannot be used.", targetLabel),
-		expiry:  describe("target_credential_expiry_timestamp_seconds", "When the credential for a target expires, if it tells.", targetLabel),
+		expiry: describe("target_credential_expiry_timestamp_seconds",
+			"When the credential for a target expires, if it tells.", targetLabel),
 	}
 }
 
@@ -40,29 +42,28 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	gauge := func(description *prometheus.Desc, value int64, label string) {
 		samples <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, float64(value), label)
 	}
-	oneIf := map[bool]int64{true: 1}
-	counts := map[state]int64{}
+	counts := map[phase]int64{}
 	for _, m := range c.fleet.members() {
-		shown, name := m.status.get(), m.name.String()
-		counts[shown.state]++
-		if shown.state != statePaused {
-			gauge(c.up, oneIf[shown.state == stateServing], name)
+		summary, name := m.summary.Load(), m.name.String()
+		counts[summary.phase]++
+		if summary.phase != phasePaused {
+			gauge(c.up, oneIf(summary.phase == phaseServing), name)
 		}
-		gauge(c.refused, oneIf[shown.refused()], name)
-		if !shown.credentialExpiry.IsZero() {
-			gauge(c.expiry, shown.credentialExpiry.Unix(), name)
+		gauge(c.refused, oneIf(summary.refused), name)
+		if !summary.credentialExpiry.IsZero() {
+			gauge(c.expiry, summary.credentialExpiry.Unix(), name)
 		}
 	}
-	for _, s := range states {
-		gauge(c.targets, counts[s], string(s))
+	for _, p := range phases {
+		gauge(c.targets, counts[p], string(p))
 	}
 	selection := c.fleet.config.Selection
 	gauge(c.shards, int64(selection.ShardCount), strconv.Itoa(selection.ShardIndex))
 }
 
-func (f *Fleet) members() []*member {
-	if t := f.term.Load(); t != nil {
-		return t.snapshot()
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
 	}
-	return nil
+	return 0
 }

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// maxSeries leaves room for the collector's three, out of 40 for each target.
+	// maxSeries is how many series a target's controllers may show. With the fleet's own three, that makes 40.
 	maxSeries = 37
 	// maxCertificates is how many of a bundle's expiries are shown, the soonest first.
 	maxCertificates   = 4
@@ -40,11 +40,12 @@ func (targetSeries) Describe(chan<- *prometheus.Desc) {}
 // Collect implements prometheus.Collector.
 func (t targetSeries) Collect(samples chan<- prometheus.Metric) {
 	for _, m := range t.fleet.members() {
-		metrics := m.status.get().metrics
+		metrics := m.summary.Load().metrics
 		if metrics == nil {
 			continue
 		}
-		collected, target := make(chan prometheus.Metric, maxSeries), &dto.LabelPair{Name: new(targetLabel), Value: new(m.name.String())}
+		collected := make(chan prometheus.Metric, maxSeries)
+		target := &dto.LabelPair{Name: new(targetLabel), Value: new(m.name.String())}
 		go func() {
 			defer close(collected)
 			metrics.Collect(collected)
@@ -68,22 +69,28 @@ func (l labelled) Write(out *dto.Metric) error {
 	out.Label = append(slices.Clip(out.Label), l.target)
 	for i, label := range out.Label {
 		if value := label.GetValue(); len(value) > maxLabelValue && label != l.target {
-			out.Label[i] = &dto.LabelPair{Name: label.Name, Value: new(strings.ToValidUTF8(value[:maxLabelValue], ""))}
+			cut := strings.ToValidUTF8(value[:maxLabelValue], "")
+			out.Label[i] = &dto.LabelPair{Name: label.Name, Value: &cut}
 		}
 	}
 	slices.SortFunc(out.Label, func(a, b *dto.LabelPair) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	return err
 }
 
-// bounded drops what is more than one target may show, since it chooses its own bundle and status codes.
+// bounded drops the series beyond each target's limit. A target chooses its own bundle and
+// status codes, and so could otherwise choose how many series there are.
 func bounded(families []*dto.MetricFamily) []*dto.MetricFamily {
 	shown, certificates, dropped := map[string]int{}, map[string]int{}, map[*dto.Metric]bool{}
 	for _, family := range families {
 		if family.GetName() != certificateExpiry {
 			continue
 		}
-		slices.SortStableFunc(family.Metric, func(a, b *dto.Metric) int { return cmp.Compare(a.Gauge.GetValue(), b.Gauge.GetValue()) })
-		family.Metric = slices.DeleteFunc(family.Metric, func(metric *dto.Metric) bool { return count(certificates, metric) > maxCertificates })
+		slices.SortStableFunc(family.Metric, func(a, b *dto.Metric) int {
+			return cmp.Compare(a.Gauge.GetValue(), b.Gauge.GetValue())
+		})
+		family.Metric = slices.DeleteFunc(family.Metric, func(metric *dto.Metric) bool {
+			return count(certificates, metric) > maxCertificates
+		})
 	}
 	for _, wanted := range []priority{isGauge, hasCounted, isAtZero} {
 		for _, family := range families {
@@ -100,9 +107,10 @@ func bounded(families []*dto.MetricFamily) []*dto.MetricFamily {
 	})
 }
 
-// count adds a series to its target's number, and returns that.
+// count counts one more series for the metric's target, and returns that target's total.
 func count(byTarget map[string]int, metric *dto.Metric) int {
-	target := metric.Label[slices.IndexFunc(metric.Label, func(label *dto.LabelPair) bool { return label.GetName() == targetLabel })].GetValue()
+	i := slices.IndexFunc(metric.Label, func(label *dto.LabelPair) bool { return label.GetName() == targetLabel })
+	target := metric.Label[i].GetValue()
 	byTarget[target]++
 	return byTarget[target]
 }

@@ -1,4 +1,8 @@
 // Package renewal keeps a token in a Secret fresh, for the token requestor and the kubeconfig issuer.
+//
+// A controller's sync begins an Attempt (tracker.go), checks the request, and describes the token
+// that the Secret should hold as a Grant. Renewer.RenewIfDue (renewer.go) compares that with the
+// record in the Secret's annotations (record.go), and replaces the token if they differ or its time has come.
 package renewal
 
 import (
@@ -15,25 +19,29 @@ import (
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
-// Secret is what a cache keeps of a Secret and its record. The zero value asks for nothing.
+// Secret is what a cache keeps of a Secret that asks for a token. The zero value asks for nothing.
 type Secret struct {
 	UID     types.UID
 	version string
 	// Unusable says why the Secret cannot take a token at all.
 	Unusable string
 
-	digest             [sha256.Size]byte
+	// digest is of the content that holds the token.
+	digest [sha256.Size]byte
+	// These three are the record, which each renewal leaves in the annotations.
 	RenewAt, ExpiresAt time.Time
 	checksum           string
 }
 
-// Summarize takes a Secret that asks by label, and the content in it that holds the token.
+// Summarize reduces a Secret that asks for a token by label. content is the part of its data that holds the token.
 func Summarize(s *corev1.Secret, label string, content []byte) Secret {
 	if !tokenrequest.Asks(s, label) {
 		return Secret{}
 	}
 	summary := Secret{
-		UID: s.UID, version: s.ResourceVersion, digest: sha256.Sum256(content),
+		UID:      s.UID,
+		version:  s.ResourceVersion,
+		digest:   sha256.Sum256(content),
 		checksum: tokenrequest.Annotation(s, tokenrequest.ChecksumAnnotation, tokenrequest.MaxValue),
 	}
 	summary.RenewAt, summary.ExpiresAt = tokenrequest.Times(s)
@@ -48,13 +56,15 @@ func Summarize(s *corev1.Secret, label string, content []byte) Secret {
 	return summary
 }
 
-// sum ties the token to its times, its Secret and its terms, so that a change to any of them shows, to any
-// replica. Every later release must compute it as this one does, or an upgrade would reissue all tokens.
+// sum computes the checksum, which ties the token to its times, its Secret and its terms. So any replica
+// sees a change to any of them. Every release must compute it alike, or an upgrade would reissue all tokens.
 func (s Secret) sum(terms string) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%x %d %d %s %s", s.digest, s.RenewAt.Unix(), s.ExpiresAt.Unix(), s.UID, terms))
+	text := fmt.Appendf(nil, "%x %d %d %s %s", s.digest, s.RenewAt.Unix(), s.ExpiresAt.Unix(), s.UID, terms)
+	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])
 }
 
+// intact reports whether the token in place was issued under these terms, and has not been altered.
 func (s Secret) intact(terms string) bool { return s.checksum == s.sum(terms) }
 
 // FreshFor is how long the token in place may stay. Zero means that a new one is due.
@@ -70,7 +80,7 @@ func Time(issued, expires time.Time, jitter float64) time.Time {
 	return issued.Add(time.Duration(float64(expires.Sub(issued)) * (0.76 + 0.08*jitter)))
 }
 
-// Store puts a token and its record in s, and leaves all else.
+// Store puts a token and its record in a Secret, and leaves the rest of the Secret as it is.
 func Store(s *corev1.Secret, g Grant, token string, renewAt, expiresAt time.Time) error {
 	if s.Data == nil {
 		s.Data = map[string][]byte{}

@@ -73,8 +73,9 @@ func (c *batchingConn) send() {
 			_ = c.Conn.Close()
 		}
 		c.mu.Lock()
+		c.err = err
 		// A small buffer is used again, and a large one is not kept for an idle connection.
-		if c.err = err; c.pending == nil && cap(batch) <= maxBatch/4 {
+		if c.pending == nil && cap(batch) <= maxBatch/4 {
 			c.pending = batch[:0]
 		}
 		c.progress.Broadcast()

@@ -25,7 +25,7 @@ type Connection struct {
 	// userAgent names the client that sends one of the connection's own probes.
 	userAgent func(client string) string
 	current   atomic.Pointer[transport]
-	// reads is nil for a server that is trusted.
+	// reads limits how fast replies are read. It is nil for a server that is trusted.
 	reads *rate.Limiter
 
 	sockets *connrotation.ConnectionTracker
@@ -40,7 +40,8 @@ type transport struct {
 	config *rest.Config
 }
 
-// New returns a Connection. It sends no request. To a server that is not trusted, it follows no redirect and bounds each reply.
+// New returns a Connection. It sends no request.
+// To a server that is not trusted, it follows no redirect and bounds each reply.
 func New(config *rest.Config, trusted bool, userAgent func(client string) string) (*Connection, error) {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
@@ -61,7 +62,8 @@ func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
 	if config.Transport == nil {
 		tracked.Dial = batching(c.tracked(config.Dial))
 	}
-	// client-go keeps one OIDC provider for each host, with its first tokens. The transport has no other use for the host.
+	// client-go keeps one OIDC provider for each host, with its first tokens.
+	// So new tokens get a host of their own, for which the transport has no other use.
 	if config.AuthProvider != nil {
 		tracked.Host += fmt.Sprintf("#%x", sha256.Sum256(fmt.Append(nil, config.AuthProvider.Config)))
 	}
@@ -126,7 +128,8 @@ func (c *Connection) Update(ctx context.Context, config *rest.Config) error {
 	}
 	for _, half := range []*rest.Config{withCA(config, inUse), withCA(inUse, config)} {
 		if c.switchTo(ctx, half) == nil {
-			klog.FromContext(ctx).Info("Took up only one of the changed credentials and CA", "credentials", sameIdentity(half, config))
+			klog.FromContext(ctx).Info("Took up only one of the changed credentials and CA",
+				"credentials", sameIdentity(half, config))
 			break
 		}
 	}
@@ -146,7 +149,7 @@ func (c *Connection) switchTo(ctx context.Context, config *rest.Config) error {
 	return nil
 }
 
-// withCA returns config with the way in which other trusts the server.
+// withCA returns a copy of config that trusts the server as other does.
 func withCA(config, other *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
 	config.CAData, config.CAFile, config.Insecure = other.CAData, other.CAFile, other.Insecure

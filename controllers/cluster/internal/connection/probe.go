@@ -37,7 +37,9 @@ func IsOutage(err error) bool {
 func (c *Connection) Probe(ctx context.Context, transport http.RoundTripper, path, client string) error {
 	err := c.probeOnce(ctx, transport, path, client)
 	// A credential plugin may have used up the time, and its result is kept.
-	if config := c.current.Load().config; errors.Is(err, context.DeadlineExceeded) && (config.ExecProvider != nil || config.AuthProvider != nil) {
+	config := c.current.Load().config
+	hasPlugin := config.ExecProvider != nil || config.AuthProvider != nil
+	if hasPlugin && errors.Is(err, context.DeadlineExceeded) {
 		return c.probeOnce(ctx, transport, path, client)
 	}
 	return err
@@ -100,13 +102,18 @@ func (c *Connection) ServingCertificates(ctx context.Context, address, serverNam
 
 	// The chain is taken in mid-handshake, before a front can refuse us for having no client certificate.
 	chains := make(chan []*x509.Certificate, 2)
-	transport := &http.Transport{Proxy: http.ProxyURL(via), DialContext: c.tracked(config.Dial), TLSClientConfig: &tls.Config{
+	tlsConfig := &tls.Config{
 		ServerName:         serverName,
 		InsecureSkipVerify: true, // The caller verifies the chain, and no request is sent.
 		// With nothing to keep secret, the post-quantum key exchange would only cost both ends memory and time.
 		CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521},
-		VerifyConnection: func(state tls.ConnectionState) error { chains <- state.PeerCertificates; return nil },
-	}}
+		VerifyConnection: func(state tls.ConnectionState) error {
+			chains <- state.PeerCertificates
+			return nil
+		},
+	}
+	dial := c.tracked(config.Dial)
+	transport := &http.Transport{Proxy: http.ProxyURL(via), DialContext: dial, TLSClientConfig: tlsConfig}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := transport.NewClientConn(ctx, server.Scheme, server.Host)
@@ -114,7 +121,7 @@ func (c *Connection) ServingCertificates(ctx context.Context, address, serverNam
 		_ = conn.Close()
 	}
 	if via != nil && via.Scheme == "https" && len(chains) > 0 {
-		<-chains // That one is the proxy's.
+		<-chains // The first chain is the proxy's.
 	}
 	if len(chains) == 0 {
 		return nil, err

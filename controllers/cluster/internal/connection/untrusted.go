@@ -44,9 +44,14 @@ func untrustedTransport(config *rest.Config, reads *rate.Limiter) (http.RoundTri
 		return nil, err
 	}
 	transport := &http.Transport{
-		Proxy: config.Proxy, DialContext: config.Dial, TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 10 * time.Second,
-		IdleConnTimeout: 90 * time.Second, MaxIdleConnsPerHost: 16, MaxResponseHeaderBytes: maxHeaders,
-		ForceAttemptHTTP2: true,
+		Proxy:                  config.Proxy,
+		DialContext:            config.Dial,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        90 * time.Second,
+		MaxIdleConnsPerHost:    16,
+		MaxResponseHeaderBytes: maxHeaders,
+		ForceAttemptHTTP2:      true,
 		HTTP2: &http.HTTP2Config{
 			SendPingTimeout: pingAfter, PingTimeout: pingTimeout,
 			MaxReceiveBufferPerStream: maxUnread, MaxReadFrameSize: 16 << 10, MaxDecoderHeaderTableSize: 1024,
@@ -58,7 +63,8 @@ func untrustedTransport(config *rest.Config, reads *rate.Limiter) (http.RoundTri
 	return rest.HTTPWrappersForConfig(config, boundedReplies{transport, reads})
 }
 
-// boundedReplies lies below the credentials, so it knows which token a reply must not repeat.
+// boundedReplies limits what is read of each reply.
+// It lies below the credentials, so it knows which token an error must not repeat.
 type boundedReplies struct {
 	next  http.RoundTripper
 	reads *rate.Limiter
@@ -110,7 +116,7 @@ func WithBudget(ctx context.Context) (context.Context, *Budget) {
 	return context.WithValue(ctx, budgetKey{}, budget), budget
 }
 
-// Reset allows as much again.
+// Reset starts the count afresh, for the next event.
 func (b *Budget) Reset() { b.used.Store(0) }
 
 type boundedBody struct {

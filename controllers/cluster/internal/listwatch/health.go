@@ -15,7 +15,8 @@ const failureGrace = 5 * time.Second
 
 var errNoAnswer = errors.New("the API server does not answer")
 
-// health is judged when it is asked for, so no timer can fire after a recovery.
+// health tracks whether an informer has a working watch.
+// It is judged when someone asks, so that no timer can fire after a recovery.
 type health struct {
 	pacer *Pacer
 
@@ -24,8 +25,10 @@ type health struct {
 	downSince time.Time
 	// cause is the last failure since then.
 	cause error
-	// reported is set once that run of failures has been offered to the log, and logged if it was not left out as a repeat.
-	reported, logged bool
+	// reported is set once this run of failures has been offered to the log.
+	reported bool
+	// logged is set if the log took it, and did not leave it out as a repeat.
+	logged bool
 }
 
 // Cause returns the last failure since a watch last worked, or nil.
@@ -56,7 +59,7 @@ func (h *health) interrupted(cause error) {
 	h.cause = cmp.Or(cause, h.cause)
 }
 
-// failed is interrupted, and logs the first failure of a run.
+// failed notes a failure, and logs it if it is the first of a run.
 func (h *health) failed(ctx context.Context, cause error) {
 	if ctx.Err() != nil {
 		return
@@ -65,7 +68,8 @@ func (h *health) failed(ctx context.Context, cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.reported {
-		h.reported, h.logged = true, h.pacer.log.Error(klog.FromContext(ctx), "watch", cause, "Cannot watch, and will keep trying")
+		h.reported = true
+		h.logged = h.pacer.log.Error(klog.FromContext(ctx), "watch", cause, "Cannot watch, and will keep trying")
 	}
 }
 
@@ -84,5 +88,7 @@ func (h *health) working(ctx context.Context) {
 	if h.logged {
 		klog.FromContext(ctx).Info("Watching again")
 	}
-	h.downSince, h.cause, h.reported, h.logged = time.Time{}, nil, false, false
+	h.downSince = time.Time{}
+	h.cause = nil
+	h.reported, h.logged = false, false
 }

@@ -43,9 +43,10 @@ type Config struct {
 	Check func(runtime.Object) error
 	// Shrink is the informer's transform. Lists apply it page by page, to hold no more than one.
 	Shrink func(runtime.Object) runtime.Object
-	// MaxObjects, when set, is the most that a list may have, and that a watch may bring Stored to.
+	// MaxObjects, when set, bounds the objects in a list, and in the informer's store.
 	MaxObjects int
-	Stored     func() int
+	// Stored returns the size of that store.
+	Stored func() int
 }
 
 // ListWatch lists and watches one scope for one informer.
@@ -54,13 +55,17 @@ type ListWatch struct {
 	health health
 	// outageLists keeps lists after outages so rare that the reflector's backoff before each stays near 3 s.
 	outageLists *rate.Limiter
-	// seenNamespace is that of some object in scope.
+	// seenNamespace is the namespace of some object in scope, in which checkRevision may ask.
 	seenNamespace atomic.Pointer[string]
 }
 
 // New returns a ListWatch. It sends no request.
 func New(config Config) *ListWatch {
-	return &ListWatch{config: config, health: health{pacer: config.Pacer}, outageLists: rate.NewLimiter(rate.Every(reflectorBackoffReset), 2)}
+	return &ListWatch{
+		config:      config,
+		health:      health{pacer: config.Pacer},
+		outageLists: rate.NewLimiter(rate.Every(reflectorBackoffReset), 2),
+	}
 }
 
 // ListerWatcher is what an informer takes.
@@ -68,7 +73,7 @@ func (lw *ListWatch) ListerWatcher() cache.ListerWatcher {
 	return &cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch}
 }
 
-// list returns an error only once ctx has ended.
+// list retries until it has a whole list. It returns an error only once ctx has ended.
 func (lw *ListWatch) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	for backoff := newBackoff(); ctx.Err() == nil; {
 		list, err := lw.listOnce(ctx, options)
@@ -94,13 +99,15 @@ func (lw *ListWatch) listOnce(ctx context.Context, options metav1.ListOptions) (
 	defer abandon()
 	var err, refusal error
 	list.ResourceVersion, err = paging.Each(ctx, page, lw.filtered(options), func(object runtime.Object) {
-		if refusal = cmp.Or(refusal, lw.accept(object), lw.checkRoom(len(list.Items))); refusal != nil {
+		refusal = cmp.Or(refusal, lw.accept(object), lw.checkRoom(len(list.Items)))
+		if refusal != nil {
 			abandon()
 			return
 		}
 		list.Items = append(list.Items, lw.config.Shrink(object))
 	})
-	if err = cmp.Or(refusal, err); err == nil {
+	err = cmp.Or(refusal, err)
+	if err == nil {
 		lw.health.progressed()
 	}
 	return list, err
@@ -122,7 +129,7 @@ func (lw *ListWatch) accept(object runtime.Object) error {
 	return nil
 }
 
-// checkRoom fails if one object more than count is too many.
+// checkRoom fails if there is no room for another object beside the count that are there.
 func (lw *ListWatch) checkRoom(count int) error {
 	if most := lw.config.MaxObjects; most > 0 && count >= most {
 		return fmt.Errorf("%w of %d", errTooMany, most)

@@ -23,7 +23,7 @@ const answerTimeout = 10 * time.Second
 var (
 	// errNotStreamed makes a reflector fall back to a paged list.
 	errNotStreamed = apierrors.NewBadRequest("the list could not be streamed")
-	errRewound     = apierrors.NewResourceExpired("the server's revision has gone back, as it does when etcd is restored")
+	errRewound     = apierrors.NewResourceExpired("the server's revision has gone back, as after a restore of etcd")
 )
 
 // open begins one watch request.
@@ -83,7 +83,8 @@ func (lw *ListWatch) checkRevision(ctx context.Context, version string) error {
 	list, err := paced(ctx, lw.config.Pacer, func() (runtime.Object, error) {
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
-		return lw.config.Metadata.list(ctx, namespace, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()})
+		byName := fields.OneTermEqualSelector(metav1.ObjectNameField, name)
+		return lw.config.Metadata.list(ctx, namespace, metav1.ListOptions{FieldSelector: byName.String()})
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errNoAnswer
@@ -94,7 +95,8 @@ func (lw *ListWatch) checkRevision(ctx context.Context, version string) error {
 	if err != nil {
 		return err
 	}
-	if order, err := resourceversion.CompareResourceVersion(position.GetResourceVersion(), version); err == nil && order < 0 {
+	order, err := resourceversion.CompareResourceVersion(position.GetResourceVersion(), version)
+	if err == nil && order < 0 {
 		return errRewound
 	}
 	return nil

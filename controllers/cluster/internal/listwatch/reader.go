@@ -48,9 +48,11 @@ func (r Reader) Get(ctx context.Context, name cache.ObjectName) (runtime.Object,
 	return r.request(name.Namespace, "PartialObjectMetadata").Name(name.Name).Do(ctx).Get()
 }
 
-// collection turns client-go's retries off, since they would hide a failure from the ListWatch.
+// collection begins a list or a watch. client-go's retries are off, since they would hide a failure.
 func (r Reader) collection(namespace, metadataKind string, options metav1.ListOptions) *rest.Request {
-	return r.request(namespace, metadataKind).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).MaxRetries(0)
+	return r.request(namespace, metadataKind).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).
+		MaxRetries(0)
 }
 
 func (r Reader) list(ctx context.Context, namespace string, options metav1.ListOptions) (runtime.Object, error) {

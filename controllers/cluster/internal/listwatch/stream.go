@@ -29,7 +29,7 @@ var (
 	errOutage       = apierrors.NewResourceExpired("the API server was away, and etcd may have been restored meanwhile")
 )
 
-// stream is one watch to the reflector, and one request after another to the server.
+// stream looks like a single watch to the reflector, and resumes it with one request after another.
 type stream struct {
 	lw      *ListWatch
 	options metav1.ListOptions
@@ -46,9 +46,15 @@ type stream struct {
 	done   chan struct{}
 }
 
-// watch fails only to refuse a streamed list.
+// watch begins a watch or a streamed list. It fails only to make the reflector fall back to a paged list.
 func (lw *ListWatch) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	s := &stream{lw: lw, options: options, events: make(chan watch.Event), listing: options.SendInitialEvents != nil, done: make(chan struct{})}
+	s := &stream{
+		lw:      lw,
+		options: options,
+		events:  make(chan watch.Event),
+		listing: options.SendInitialEvents != nil,
+		done:    make(chan struct{}),
+	}
 	ctx, s.cancel = context.WithCancel(ctx)
 	var list *openWatch
 	if s.listing {
@@ -87,7 +93,11 @@ func (s *stream) run(ctx context.Context, list *openWatch) *apierrors.StatusErro
 	var err error
 	if list == nil {
 		err = s.watchOnce(ctx)
-	} else if err = s.relay(ctx, list); s.listing {
+	} else {
+		err = s.relay(ctx, list)
+	}
+	// The stream ended in the middle of its list.
+	if s.listing {
 		return errNotStreamed
 	}
 	for backoff := newBackoff(); ctx.Err() == nil; {
@@ -100,7 +110,8 @@ func (s *stream) run(ctx context.Context, list *openWatch) *apierrors.StatusErro
 			return apierrors.NewResourceExpired(err.Error())
 		default:
 			s.lw.health.failed(ctx, err)
-			if s.owesList = s.owesList || s.isOutage(err); s.mustList() {
+			s.owesList = s.owesList || s.isOutage(err)
+			if s.mustList() {
 				return errOutage
 			}
 		}
@@ -112,8 +123,9 @@ func (s *stream) run(ctx context.Context, list *openWatch) *apierrors.StatusErro
 	return nil
 }
 
-// isOutage is false for a busy server, which a list would only burden, and for
-// a watch that has never worked since the last list.
+// isOutage reports whether the server has been away for long enough that etcd may have been restored.
+// It is false for a busy server, which a list would only burden, and for a watch
+// that has never worked since the last list.
 func (s *stream) isOutage(err error) bool {
 	return !apierrors.IsTooManyRequests(err) && !s.workedAt.IsZero() && time.Since(s.workedAt) >= outageAfter
 }
@@ -131,7 +143,9 @@ func (s *stream) watchOnce(ctx context.Context) error {
 // relay passes on the events of one request. It returns nil if that worked, and was then closed or went silent.
 func (s *stream) relay(ctx context.Context, watcher *openWatch) error {
 	defer watcher.Stop()
-	idle, proven, worked := time.NewTimer(idleTimeout), time.After(provenAfter), false
+	idle := time.NewTimer(idleTimeout)
+	proven := time.After(provenAfter)
+	worked := false
 	defer func() {
 		if worked {
 			s.workedAt = time.Now()

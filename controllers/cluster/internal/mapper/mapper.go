@@ -43,7 +43,9 @@ func New(config *rest.Config, clock clock.PassiveClock) (*Mapper, error) {
 }
 
 // Resource returns a client for a kind, in the first of versions that the server has.
-func (m *Mapper) Resource(ctx context.Context, kind schema.GroupKind, versions []string) (dynamic.NamespaceableResourceInterface, *meta.RESTMapping, error) {
+func (m *Mapper) Resource(
+	ctx context.Context, kind schema.GroupKind, versions []string,
+) (dynamic.NamespaceableResourceInterface, *meta.RESTMapping, error) {
 	mapping, err := m.mapping(ctx, kind, versions)
 	if err != nil {
 		return nil, nil, err

@@ -66,7 +66,8 @@ func (c *Clock) Now(ctx context.Context) (time.Time, error) {
 	if s == nil || time.Since(s.received) > sampleLifetime {
 		stale := s
 		err := c.probe(ctx, c)
-		if s = c.latest.Load(); s == stale {
+		s = c.latest.Load()
+		if s == stale {
 			if err == nil {
 				err = errNoDate
 			}

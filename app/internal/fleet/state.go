@@ -1,0 +1,139 @@
+package fleet
+
+import (
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/targets"
+)
+
+// phase is how a target stands, and a value of the label "state". docs/internals/architecture.md has the diagram.
+type phase string
+
+const (
+	// phaseStarting lasts from the first probe until every controller has its caches.
+	phaseStarting phase = "starting"
+	// phaseServing means that every controller is at work.
+	phaseServing phase = "serving"
+	// phaseUnready means that the target runs, and some controller cannot work.
+	phaseUnready phase = "unready"
+	// phaseUnreachable means that probes fail, so the target is stopped.
+	phaseUnreachable phase = "unreachable"
+	// phaseRefused means that the Secret has had no valid version in this term.
+	phaseRefused phase = "refused"
+	// phasePaused means that the Secret's annotation keeps the target stopped.
+	phasePaused phase = "paused"
+)
+
+var phases = []phase{phaseStarting, phaseServing, phaseUnready, phaseUnreachable, phaseRefused, phasePaused}
+
+// instanceState is the state of the member's instance: the Target that it has built from the Secret.
+type instanceState int
+
+const (
+	noInstance instanceState = iota
+	// instanceBuilt has answered a probe, and waits for its turn to start.
+	instanceBuilt
+	instanceRunning
+	// instanceObsolete must be stopped before anything else happens.
+	instanceObsolete
+)
+
+// memberState is all that a member knows. Only next changes it.
+type memberState struct {
+	phase    phase
+	instance instanceState
+	paused   bool
+
+	// valid is the last valid version of the Secret. Its Connection is nil before the first.
+	valid targets.Spec
+	// accepted is the last connection that the server of valid has accepted, or nil.
+	accepted *rest.Config
+	// untried is set while valid has other credentials than accepted. The rest of that version waits too,
+	// since a Secret whose credentials do not work may hold a bundle that is meant for another cluster.
+	untried bool
+	// inEffect is what has been taken over from valid.
+	inEffect effects
+
+	// failedProbes counts the probes that have failed in a row.
+	failedProbes int
+	// attempt is the attempt to connect that is under way.
+	attempt attempt
+	// run is about the running instance.
+	run runState
+
+	problems problems
+}
+
+// effects are the parts of a Secret that count only once its credentials are in use.
+type effects struct {
+	// credentialExpiry is zero if the credential does not tell.
+	credentialExpiry time.Time
+	// rootCA is the last valid bundle for this server, or nil. rootCARefusal says why a newer one is not used.
+	rootCA        *bundle.Bundle
+	rootCARefusal error
+}
+
+type attempt struct {
+	began time.Time
+	// firstErr is why the Secret's newest credentials failed, while the accepted ones are tried.
+	firstErr error
+}
+
+type runState struct {
+	// unreadySince is zero while every controller is ready. unready names those that are not.
+	unreadySince time.Time
+	unready      []string
+	// nextProbe paces the probes of an unready target, and nextUpdate the tries of rejected credentials.
+	nextProbe, nextUpdate time.Time
+	// failedUpdates counts the updates of the credentials that have failed in a row. A failed update may have
+	// switched the CA or the identity alone, so another is needed even if the Secret is changed back.
+	failedUpdates int
+}
+
+// action is something that a member does. Each ends in an observation.
+type action int
+
+const (
+	// readSecret waits for a new version of the Secret. A new version also interrupts any other action.
+	readSecret action = iota
+	// connect builds an instance with the Secret's newest valid credentials, and probes its server.
+	connect
+	// connectAsBefore is connect with the credentials that the server last accepted.
+	connectAsBefore
+	// start waits for a turn, runs the instance, and waits a while for its first lists.
+	start
+	stop
+	// updateCredentials offers the Secret's newest valid credentials to the running instance.
+	updateCredentials
+	// checkReadiness asks the controllers whether they can work. It sends no request.
+	checkReadiness
+	// probe asks the server over a new connection.
+	probe
+	sleep
+)
+
+// step is what a member must do next.
+type step struct {
+	action action
+	// duration goes with sleep.
+	duration time.Duration
+}
+
+// observation is the outcome of an action.
+type observation struct {
+	action action
+	now    time.Time
+	// err is why the action failed.
+	err error
+	// unready is the outcome of checkReadiness: the controllers that cannot work.
+	unready []string
+	// interrupted is set if a new version of the Secret came during the action. A failure then proves nothing.
+	interrupted bool
+	// spec is the outcome of readSecret.
+	spec targets.Spec
+	// jitter is a random number from 0 to 1.
+	jitter float64
+}

@@ -1,0 +1,137 @@
+package renewal
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/loop"
+)
+
+// State is how a Secret stands.
+type State string
+
+// The values of the label "state".
+const (
+	// Fresh means that the Secret has the token that it asks for, and that no renewal is due.
+	Fresh State = "fresh"
+	// Failing means that a token is due, and has not been stored.
+	Failing State = "failing"
+	// Invalid means that no token can be issued until a person changes something.
+	Invalid State = "invalid"
+)
+
+// Status is how one Secret stood at its last sync.
+type Status struct {
+	// State is empty until a sync has come to a result.
+	State     State
+	ExpiresAt time.Time
+	// dueAt is when a fresh token is to be renewed, by our own clock.
+	dueAt time.Time
+	// issues limits how often the Secret gets a token.
+	issues loop.RepairHistory
+	// mutated is set if admission changed the last write, which has then been reported.
+	mutated bool
+}
+
+// Tracker is what a controller knows of its Secrets in one term of leadership.
+// Its methods that only read accept a nil Tracker, which is what a standby has.
+type Tracker struct {
+	problems  *events.Reporter
+	statuses  loop.SyncMap[cache.ObjectName, Status]
+	byAccount loop.Index[cache.ObjectName, cache.ObjectName]
+}
+
+// NewTracker returns a Tracker that reports the Secrets' problems to a term's Reporter.
+func NewTracker(problems *events.Reporter) *Tracker { return &Tracker{problems: problems} }
+
+// SecretsOf returns the Secrets that asked for an account's token at their last sync.
+func (t *Tracker) SecretsOf(account cache.ObjectName) []cache.ObjectName {
+	if t == nil {
+		return nil
+	}
+	return t.byAccount.Under(account)
+}
+
+// StatusAt returns how a Secret stands at a time, even if its sync is still waiting or hangs.
+// Before the first sync it goes by the times in the Secret's annotations.
+func (t *Tracker) StatusAt(name cache.ObjectName, cached Secret, now time.Time) (s Status) {
+	if t != nil {
+		s = t.statuses.Get(name)
+	}
+	if s.State == "" {
+		s = Status{State: Fresh, dueAt: cached.RenewAt, ExpiresAt: cached.ExpiresAt}
+	}
+	if s.State == Fresh && now.After(s.dueAt) {
+		s.State = Failing
+	}
+	return s
+}
+
+// Deadline returns when a Secret's token expires, so that a queue can renew first what expires first.
+func (t *Tracker) Deadline(name cache.ObjectName, cached Secret) time.Time {
+	return t.StatusAt(name, cached, time.Time{}).ExpiresAt
+}
+
+// Forget drops a Secret that is gone, or no longer asks this controller for a token.
+func (t *Tracker) Forget(name cache.ObjectName) {
+	t.statuses.Delete(name)
+	t.byAccount.Delete(name)
+	t.problems.Resolve(name.String())
+}
+
+// Attempt is one sync of a Secret that asks for a token. It collects what the sync finds out.
+type Attempt struct {
+	Name    cache.ObjectName
+	account cache.ObjectName
+	secret  Secret
+	status  Status
+	tracker *Tracker
+}
+
+// Begin starts a sync of a Secret, which must end with Finish.
+// Call it before reading the account, so that no later change to the account goes unnoticed.
+func (t *Tracker) Begin(name cache.ObjectName, secret Secret, account cache.ObjectName) *Attempt {
+	a := &Attempt{Name: name, account: account, secret: secret, status: t.statuses.Get(name), tracker: t}
+	a.status.ExpiresAt = secret.ExpiresAt
+	t.statuses.Set(name, a.status)
+	t.byAccount.Set(account, name)
+	return a
+}
+
+// Finish keeps what the sync has found out.
+func (a *Attempt) Finish() { a.tracker.statuses.Set(a.Name, a.status) }
+
+// TokenStays begins the message for most problems.
+const TokenStays = "No new token is issued, and any in place stays: "
+
+// Refuse marks the Secret as Invalid, and reports why. That lasts until a sync gets as far as RenewIfDue.
+func (a *Attempt) Refuse(ctx context.Context, reason, message string) {
+	a.report(ctx, Invalid, events.Problem{Reason: reason, Message: message})
+}
+
+func (a *Attempt) report(ctx context.Context, state State, problem events.Problem) {
+	a.status.State = state
+	problem.About = events.AboutSecret(a.Name, a.secret.UID)
+	a.tracker.problems.Report(ctx, a.Name.String(), problem)
+}
+
+func (a *Attempt) resolve() { a.tracker.problems.Resolve(a.Name.String()) }
+
+// NewLoop returns a loop over Secrets in which the namespaces share the workers fairly.
+// cached looks a Secret up with no request. The caller's config sets the Deadline.
+func NewLoop[T any](
+	c *loop.Controller[T], cached func(cache.ObjectName) Secret, config loop.Config[T, cache.ObjectName],
+) (*loop.Loop[T, cache.ObjectName], error) {
+	config.Tenant = func(name cache.ObjectName) string { return name.Namespace }
+	config.About = func(name cache.ObjectName) corev1.ObjectReference {
+		return events.AboutSecret(name, cached(name).UID)
+	}
+	// A renewal may read the account, and then reads the Secret, requests a token and stores it.
+	config.RequestsPerSync = 4
+	config.LogKey = "secret"
+	return loop.New(c, config)
+}
