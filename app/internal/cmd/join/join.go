@@ -93,6 +93,7 @@ func (o *joinOptions) ensureAccount(ctx context.Context, m *membership.Membershi
 }
 
 // ensureGrant makes a role, and binds the daemon's ServiceAccount to it.
+// If the role cannot be made there is no binding, since a role of that name may be someone else's.
 func ensureGrant(ctx context.Context, m *membership.Membership, grant rbac.Grant) error {
 	client := m.Target.RBAC
 	meta := membership.ObjectMeta(m.RoleName(grant))
@@ -106,18 +107,22 @@ func ensureGrant(ctx context.Context, m *membership.Membership, grant rbac.Grant
 		roleErr := membership.Ensure(ctx, m, client.ClusterRoles(), "ClusterRole",
 			&rbacv1.ClusterRole{ObjectMeta: meta},
 			func(role *rbacv1.ClusterRole) { role.Rules = grant.Rules })
-		bindingErr := membership.Ensure(ctx, m, client.ClusterRoleBindings(), "ClusterRoleBinding",
+		if roleErr != nil {
+			return roleErr
+		}
+		return membership.Ensure(ctx, m, client.ClusterRoleBindings(), "ClusterRoleBinding",
 			&rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: roleRef("ClusterRole")},
 			func(binding *rbacv1.ClusterRoleBinding) { binding.Subjects = subjects })
-		return errors.Join(roleErr, bindingErr)
 	}
 	roleErr := membership.Ensure(ctx, m, client.Roles(grant.Namespace), "Role",
 		&rbacv1.Role{ObjectMeta: meta},
 		func(role *rbacv1.Role) { role.Rules = grant.Rules })
-	bindingErr := membership.Ensure(ctx, m, client.RoleBindings(grant.Namespace), "RoleBinding",
+	if roleErr != nil {
+		return roleErr
+	}
+	return membership.Ensure(ctx, m, client.RoleBindings(grant.Namespace), "RoleBinding",
 		&rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: roleRef("Role")},
 		func(binding *rbacv1.RoleBinding) { binding.Subjects = subjects })
-	return errors.Join(roleErr, bindingErr)
 }
 
 // ensureSecret makes the Secret at home. It is both a target of the fleet, and a request to the kubeconfig issuer

@@ -273,6 +273,7 @@ func TestJoinRefusesObjectsThatItDidNotMake(t *testing.T) {
 		f.Target.Put(role)
 		expect.Error(t, f.try().Err, "the ClusterRole credkeeper-edge:publisher"+refusal)
 		expect.Equal(t, "its rules", fakeapi.Get(f.Target.Server, role).Rules, role.Rules)
+		expect.Equal(t, "bindings to it", len(f.Target.Requests("clusterrolebindings", "create")), 0)
 		expect.Equal(t, "tokens", len(f.Target.Requests("serviceaccounts/token", "create")), 0)
 	})
 }
