@@ -18,6 +18,7 @@ linters:
     - gochecknoinits
     - gocritic
     - intrange
+    - lll
     - misspell
     - nilnesserr
     - nolintlint
@@ -27,7 +28,12 @@ linters:
     - wastedassign
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {linters: [lll], path: '_test\.go$|^test/'}
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -25,7 +25,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/files"
 )
 
-// listen opens the ports, so that one that is taken is an error at start.
+// listen opens the ports before anything runs, so that a port that is taken is an error at start.
 func (p *process) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*server.Server, err error) {
 	o := p.options.Serving
 	if o.ServesPlain() {
@@ -46,7 +46,8 @@ func (p *process) listen(ctx context.Context, flags *pflag.FlagSet) (servers []*
 	if err != nil {
 		return nil, err
 	}
-	secure, err := server.Listen(ctx, net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort)), authorizer.Protect(p.secureRoutes(flags)), tlsConfig)
+	address := net.JoinHostPort(o.BindAddress, strconv.Itoa(o.SecurePort))
+	secure, err := server.Listen(ctx, address, authorizer.Protect(p.secureRoutes(flags)), tlsConfig)
 	if err != nil {
 		return nil, fmt.Errorf("--secure-port: %w", err)
 	}
@@ -71,7 +72,8 @@ func (p *process) tlsConfig() (*tls.Config, error) {
 		Name:   "serving-certificate",
 		Paths:  func() []string { return []string{o.CertFile, o.KeyFile} },
 		Reload: func(context.Context) error { return certificate.Load(o.CertFile, o.KeyFile) },
-		Report: events.Track(p.targets.Cluster(), p.addTask, "ServingCertificateRefused", "Keeping the serving certificate as it is"),
+		Report: events.Track(p.targets.Cluster(), p.addTask,
+			"ServingCertificateRefused", "Keeping the serving certificate as it is"),
 	}.Start(p.metrics, p.addTask)
 }
 
@@ -108,8 +110,9 @@ func configz(flags *pflag.FlagSet) http.HandlerFunc {
 func (p *process) healthAndMetrics() *http.ServeMux {
 	mux := http.NewServeMux()
 	p.health.Install(mux)
+	all := prometheus.Gatherers{legacyregistry.DefaultGatherer, p.metrics, p.home.Metrics(), p.targets.Metrics()}
 	// A gzip writer costs a megabyte, to save a few kilobytes.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, p.metrics, p.home.Metrics(), p.targets.Metrics()},
-		promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}))
+	limits := promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(all, limits))
 	return mux
 }

@@ -134,7 +134,8 @@ func (s *Server) RoundTrip(httpRequest *http.Request) (*http.Response, error) {
 	case request.Verb == "stream" && s.pagedOnly:
 		err = apierrors.NewBadRequest("lists are not streamed")
 	case request.Verb == "watch" || request.Verb == "stream":
-		response.Body = s.store.watch(httpRequest.Context(), filter, httpRequest.URL.Query().Get("resourceVersion"), request.Verb == "stream")
+		version := httpRequest.URL.Query().Get("resourceVersion")
+		response.Body = s.store.watch(httpRequest.Context(), filter, version, request.Verb == "stream")
 		return response, nil
 	default:
 		reply, err = s.store.serve(request, filter)

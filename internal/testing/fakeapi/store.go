@@ -133,7 +133,8 @@ func (s *store) put(object Object) Object {
 
 func (s *store) record(k key, after Object) {
 	s.history = append(s.history, change{resource: k.resource, before: s.objects[k], after: after})
-	if delete(s.objects, k); after != nil {
+	delete(s.objects, k)
+	if after != nil {
 		s.objects[k] = after
 	}
 	for w := range s.watchers {

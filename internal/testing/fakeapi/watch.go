@@ -155,7 +155,8 @@ func (w *watcher) serve(ctx context.Context, body io.WriteCloser) {
 		case <-ctx.Done():
 			return
 		case <-bookmarks:
-			event = metav1.WatchEvent{Type: string(watch.Bookmark), Object: runtime.RawExtension{Object: w.bookmark(version)}}
+			event.Type = string(watch.Bookmark)
+			event.Object.Object = w.bookmark(version)
 		case event = <-w.events:
 			if event.Type == endOfWatch {
 				return

@@ -33,6 +33,7 @@ func ExpectKept(t testing.TB, kind string, current []string) {
 	t.Helper()
 	t.Logf("the current %s:\n%s", kind, strings.Join(slices.Compact(slices.Sorted(slices.Values(current))), "\n"))
 	if missing := Missing(t, kind, current); len(missing) > 0 {
-		t.Errorf("users rely on these %s, which are gone or changed: restore them:\n%s", kind, strings.Join(missing, "\n"))
+		t.Errorf("users rely on these %s, which are gone or changed: restore them:\n%s",
+			kind, strings.Join(missing, "\n"))
 	}
 }
