@@ -79,7 +79,7 @@ func TestLeaveRevokesWhatThisHomeIssuedAndNothingElse(t *testing.T) {
 			Labels: map[string]string{"credkeeper.dev/joined": "other"},
 		},
 	})
-	want := slices.Concat(undo, []string{"target: delete secrets "+ours.Name().String()})
+	want := slices.Concat(undo, []string{"target: delete secrets " + ours.Name().String()})
 	expect.Equal(t, "writes", slices.Sorted(slices.Values(leave(t, pair).Writes)), slices.Sorted(slices.Values(want)))
 }
 
