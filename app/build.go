@@ -39,7 +39,7 @@ func (p *process) buildControllers(ctx context.Context, choices []choice) error 
 	if reflect.DeepEqual(homeSource, targetSource) && !o.Fleet.Enabled() && !needs.allNamespaces {
 		homeOptions.Namespace = o.Target.Namespace
 	}
-	if p.home, err = p.connect(homeSource, homeOptions, nil); err != nil {
+	if p.home, err = p.newTarget(homeSource, homeOptions, nil); err != nil {
 		return err
 	}
 
@@ -85,8 +85,8 @@ func (p *process) clusterOptions(name string) cluster.Options {
 	}
 }
 
-// connect returns a cluster that runs for as long as the process, and whose credentials follow its kubeconfig.
-func (p *process) connect(source kubeconfig.Source, o cluster.Options, specs []target.Spec) (*target.Target, error) {
+// newTarget returns a cluster that runs for as long as the process, and whose credentials follow its kubeconfig.
+func (p *process) newTarget(source kubeconfig.Source, o cluster.Options, specs []target.Spec) (*target.Target, error) {
 	reloader, err := kubeconfig.NewReloader(source)
 	if err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func (p *process) buildTargets(source kubeconfig.Source, loaded []loadedControll
 	clusterOptions.Namespace = o.Target.Namespace
 	clusterOptions.DisableCache = o.Target.DisableCache
 	if !o.Fleet.Enabled() {
-		p.targets, err = p.connect(source, clusterOptions, specsOf(loaded, o))
+		p.targets, err = p.newTarget(source, clusterOptions, specsOf(loaded, o))
 		return err
 	}
 	p.targets, err = fleet.New(fleet.Config{

@@ -74,5 +74,5 @@ func (g *grant) Put(s *corev1.Secret, token string) error {
 }
 
 func (g *grant) Summarize(s *corev1.Secret) renewal.Secret {
-	return g.issuer.home.cache.config.summarize(s).Secret
+	return g.issuer.requests.cache.config.summarize(s).Secret
 }

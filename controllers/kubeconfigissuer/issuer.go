@@ -55,7 +55,7 @@ type Config struct {
 // issuer serves the requests for one target.
 type issuer struct {
 	config     Config
-	home       *Requests
+	requests   *Requests
 	cluster    *cluster.Cluster
 	client     corev1client.CoreV1Interface
 	controller *loop.Controller[issuerState]
@@ -73,7 +73,7 @@ type issuer struct {
 
 // issuerState is what an issuer knows in one term of leadership.
 type issuerState struct {
-	requests *renewal.Tracker
+	tracker *renewal.Tracker
 	// requestsByAnchor and anchorsByAccount say what to sync when an anchor or an account changes.
 	// A sync files its key before it reads the other object, so that no change goes unnoticed.
 	requestsByAnchor, anchorsByAccount loop.Index[cache.ObjectName, cache.ObjectName]
@@ -97,11 +97,11 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	i := &issuer{config: config, home: config.Requests, cluster: env.Cluster, client: client}
+	i := &issuer{config: config, requests: config.Requests, cluster: env.Cluster, client: client}
 	i.controller = loop.NewController(env, func(problems *events.Reporter) *issuerState {
-		return &issuerState{requests: renewal.NewTracker(problems)}
+		return &issuerState{tracker: renewal.NewTracker(problems)}
 	})
-	i.controller.RecordEventsIn(i.home.env.Cluster)
+	i.controller.RecordEventsIn(i.requests.env.Cluster)
 	if err := i.watch(); err != nil {
 		return nil, err
 	}
@@ -130,7 +130,7 @@ func (i *issuer) accountChanged(account cache.ObjectName) {
 	if state == nil {
 		return
 	}
-	for _, request := range state.requests.SecretsOf(account) {
+	for _, request := range state.tracker.SecretsOf(account) {
 		i.renewals.Add(request)
 	}
 	for _, anchor := range state.anchorsByAccount.Under(account) {
@@ -152,12 +152,12 @@ func (i *issuer) anchorChanged(anchor cache.ObjectName) {
 }
 
 // ownRequests lists the valid requests for this target.
-func (i *issuer) ownRequests() []cache.ObjectName { return i.home.cache.forTarget(i.config.Target) }
+func (i *issuer) ownRequests() []cache.ObjectName { return i.requests.cache.forTarget(i.config.Target) }
 
 // Run implements controllers.Controller.
 func (i *issuer) Run(ctx context.Context) {
-	i.home.router.issuers.Set(i.config.Target, i)
-	defer i.home.router.issuers.Delete(i.config.Target)
+	i.requests.router.issuers.Set(i.config.Target, i)
+	defer i.requests.router.issuers.Delete(i.config.Target)
 	i.controller.Run(ctx)
 }
 

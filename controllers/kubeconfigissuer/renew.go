@@ -19,14 +19,15 @@ import (
 var errNoHomeID = errors.New("home has no namespace kube-system, whose UID would mark its anchors")
 
 func (i *issuer) addRenewals() (err error) {
-	cached := func(name cache.ObjectName) renewal.Secret { return i.home.cache.get(name).Secret }
+	cached := func(name cache.ObjectName) renewal.Secret { return i.requests.cache.get(name).Secret }
+	inTarget := slices.Concat(i.accounts.Informers(), i.anchors.Informers())
 	i.renewals, err = renewal.NewLoop(i.controller, cached, loop.Config[issuerState, cache.ObjectName]{
 		Name:      Name,
 		Workers:   i.config.Workers,
-		Informers: slices.Concat([]loop.Informer{i.home.cache.system}, i.accounts.Informers(), i.anchors.Informers()),
+		Informers: append(inTarget, i.requests.cache.system),
 		Keys:      i.ownRequests,
 		Deadline: func(state *issuerState, name cache.ObjectName) time.Time {
-			return state.requests.Deadline(name, cached(name))
+			return state.tracker.Deadline(name, cached(name))
 		},
 		Sync: i.syncRequest,
 	})
@@ -35,14 +36,14 @@ func (i *issuer) addRenewals() (err error) {
 
 // syncRequest checks one request, and has its credential renewed if that is due.
 func (i *issuer) syncRequest(ctx context.Context, state *issuerState, name cache.ObjectName) (loop.Result, error) {
-	r := i.home.cache.get(name)
+	r := i.requests.cache.get(name)
 	// The watchdog reports an invalid request.
 	if !r.isValid() || r.target != i.config.Target {
-		state.requests.Forget(name)
+		state.tracker.Forget(name)
 		state.requestsByAnchor.Delete(name)
 		return loop.Result{}, nil
 	}
-	attempt := state.requests.Begin(name, r.Secret, r.account)
+	attempt := state.tracker.Begin(name, r.Secret, r.account)
 	defer attempt.Finish()
 
 	g, err := i.prepareGrant(ctx, state, name, r)
@@ -56,7 +57,7 @@ func (i *issuer) syncRequest(ctx context.Context, state *issuerState, name cache
 	if err != nil {
 		return loop.Result{}, err
 	}
-	return i.home.renewer.RenewIfDue(ctx, attempt, g)
+	return i.requests.renewer.RenewIfDue(ctx, attempt, g)
 }
 
 // refusal is an Event that says why a request gets no credential until a person changes something.
@@ -81,7 +82,7 @@ func (i *issuer) prepareGrant(
 	if err != nil {
 		return nil, err
 	}
-	homeID := i.home.cache.homeID()
+	homeID := i.requests.cache.homeID()
 	if homeID == "" {
 		return nil, errNoHomeID
 	}
@@ -108,7 +109,7 @@ func (i *issuer) prepareGrant(
 }
 
 // consentingAccount returns the account that a request names, if that may be issued to the request.
-func (i *issuer) consentingAccount(ctx context.Context, request, name cache.ObjectName) (owner account, err error) {
+func (i *issuer) consentingAccount(ctx context.Context, request, name cache.ObjectName) (account, error) {
 	if i.accounts.Of(name.Namespace) == nil {
 		return account{}, refusal{"TokenRequestInvalid", renewal.TokenStays + fmt.Sprintf(
 			"credentials in the namespace %s are neither issued nor revoked: "+
@@ -118,11 +119,12 @@ func (i *issuer) consentingAccount(ctx context.Context, request, name cache.Obje
 	if !i.accounts.Synced(name.Namespace) || !i.anchors.Synced(name.Namespace) {
 		return account{}, postponed{time.Second} // Readiness tells why, if this lasts.
 	}
-	owner, known := i.cachedAccount(name)
-	if !known {
-		if owner, err = i.readAccount(ctx, name); err != nil {
-			return account{}, i.targetFailure(ctx, "reading the account", err)
-		}
+	owner, _, err := i.accounts.Of(name.Namespace).Get(ctx, name)
+	if err == nil && owner.isCut() {
+		owner, err = i.readAccount(ctx, name)
+	}
+	if err != nil {
+		return account{}, i.targetFailure(ctx, "reading the account", err)
 	}
 	// A missing account gets the same message, so that a request cannot find out which accounts exist.
 	if !owner.consents(request) {
@@ -141,7 +143,7 @@ func (i *issuer) caFor(state *issuerState, r request) (string, error) {
 		return "", postponed{}
 	}
 	// The CA in the Secret may be better than an unchecked CA, so only a renewal that is due goes on.
-	if untilDue := r.RenewAt.Sub(i.home.env.Clock.Now()); ca.unchecked && untilDue > 0 {
+	if untilDue := r.RenewAt.Sub(i.requests.env.Clock.Now()); ca.unchecked && untilDue > 0 {
 		return "", postponed{untilDue}
 	}
 	return ca.pem, nil

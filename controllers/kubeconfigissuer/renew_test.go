@@ -247,7 +247,7 @@ func TestStoredFormat(t *testing.T) {
 	r := config.summarize(secret)
 	expect.Equal(t, "flaws", r.flaws, "")
 	g := &grant{
-		issuer: &issuer{home: &Requests{cache: &requestCache{config: config}}}, request: r, anchor: r.wantedAnchor("home-uid", name), accountUID: "account-uid", anchorUID: "anchor-uid",
+		issuer: &issuer{requests: &Requests{cache: &requestCache{config: config}}}, request: r, anchor: r.wantedAnchor("home-uid", name), accountUID: "account-uid", anchorUID: "anchor-uid",
 		credential: issued.Credential{Name: "edge", Server: r.server, ServerName: "inner.invalid", CA: "CA"},
 	}
 	expect.NoError(t, renewal.Store(secret, g, "TOKEN", time.Unix(2e9, 0), time.Unix(2e9+60, 0)))

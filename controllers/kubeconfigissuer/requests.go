@@ -61,7 +61,7 @@ func NewRequests(home controllers.Env, config RequestsConfig) (*Requests, error)
 	if r.cache, err = newRequestCache(home.Cluster, config); err != nil {
 		return nil, err
 	}
-	r.router = &router{requests: r.cache}
+	r.router = &router{cache: r.cache}
 	if r.watchdog, err = newWatchdog(home, r.cache); err != nil {
 		return nil, err
 	}
@@ -90,8 +90,8 @@ func (r *Requests) connect() error {
 // changed is told of each request that someone else has created, changed or deleted.
 func (r *Requests) changed(name cache.ObjectName, affectedTargets []string) {
 	r.watchdog.checks.Add(name)
-	r.router.syncRequest(name, affectedTargets)
-	r.router.syncAnchorsOf(name)
+	r.router.queueRequest(name, affectedTargets)
+	r.router.queueAnchorsOf(name)
 }
 
 // written is told of our own writes, of which the watch says nothing.
@@ -99,7 +99,7 @@ func (r *Requests) written(secret *corev1.Secret) {
 	name := cache.MetaObjectToName(secret)
 	r.cache.recordWrite(secret)
 	r.watchdog.checks.Add(name)
-	r.router.syncAnchorsOf(name)
+	r.router.queueAnchorsOf(name)
 }
 
 // statuses returns how each request of this process stands, for the metrics.

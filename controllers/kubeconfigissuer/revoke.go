@@ -2,6 +2,7 @@ package kubeconfigissuer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -15,14 +16,14 @@ import (
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
-// recheckStale is how often an anchor is synced while a cache is behind, and so might miss the next change.
+// recheckStale is how often an anchor is synced while a watch might miss the next change.
 const recheckStale = 10 * time.Second
 
 func (i *issuer) addRevocations() (err error) {
 	i.revocations, err = loop.New(i.controller, loop.Config[issuerState, cache.ObjectName]{
 		Name:      Name + "/revocation",
 		Workers:   i.config.Workers,
-		Informers: []loop.Informer{i.home.cache.system},
+		Informers: []loop.Informer{i.requests.cache.system},
 		Keys:      i.anchors.Names,
 		Tenant:    func(name cache.ObjectName) string { return name.Namespace },
 		About:     i.requestOfAnchor,
@@ -38,10 +39,10 @@ func (i *issuer) addRevocations() (err error) {
 // not know the request, or if the request's namespace is not served, since the target chooses what its anchors say.
 func (i *issuer) requestOfAnchor(name cache.ObjectName) corev1.ObjectReference {
 	a, _ := i.anchors.Peek(name)
-	if a.Request.Name == "" || !i.home.cache.serves(a.Request.Namespace) {
+	if a.Request.Name == "" || !i.requests.cache.serves(a.Request.Namespace) {
 		return corev1.ObjectReference{}
 	}
-	return events.AboutSecret(a.Request, i.home.cache.get(a.Request).UID)
+	return events.AboutSecret(a.Request, i.requests.cache.get(a.Request).UID)
 }
 
 // syncAnchor deletes an anchor whose request or consent is gone.
@@ -58,18 +59,20 @@ func (i *issuer) syncAnchor(ctx context.Context, state *issuerState, name cache.
 	state.anchorsByAccount.Set(a.Account, name)
 
 	var result loop.Result
+	var errs []error
+	// Either check is enough to revoke, so a check that fails does not hold up the other.
 	for _, check := range []func(context.Context, issued.Anchor) (finding, error){i.checkConsent, i.checkRequest} {
 		found, err := check(ctx, a.Anchor)
 		switch {
 		case err != nil:
-			return loop.Result{}, err
+			errs = append(errs, err)
 		case found.revokeBecause != "":
 			return loop.Result{}, i.revoke(ctx, a, found.revokeBecause)
-		case found.cacheBehind:
+		case found.poll:
 			result.RequeueAfter = recheckStale
 		}
 	}
-	return result, nil
+	return result, errors.Join(errs...)
 }
 
 func (i *issuer) revoke(ctx context.Context, a anchor, why string) error {
@@ -84,15 +87,15 @@ func (i *issuer) revoke(ctx context.Context, a anchor, why string) error {
 // Another installation at the same home may serve the other namespaces.
 func (i *issuer) isOurs(a issued.Anchor) bool {
 	_, valid := parseName(a.Request.String())
-	return valid && a.Home != "" && a.Home == i.home.cache.homeID() && i.home.cache.serves(a.Request.Namespace)
+	return valid && a.Home != "" && a.Home == i.requests.cache.homeID() && i.requests.cache.serves(a.Request.Namespace)
 }
 
 // finding is the outcome of one check of an anchor. The zero value keeps the anchor until something changes.
 type finding struct {
 	// revokeBecause is set once a server has confirmed that the anchor must go.
 	revokeBecause string
-	// cacheBehind is set if the server has refuted a cache, whose watch may then miss the next change too.
-	cacheBehind bool
+	// poll is set if no watch can be relied on to tell of the next change, as when a server has refuted a cache.
+	poll bool
 }
 
 // checkConsent finds out whether the anchor's account still consents to its request.
@@ -109,15 +112,15 @@ func (i *issuer) checkConsent(ctx context.Context, a issued.Anchor) (finding, er
 		return finding{revokeBecause: "the account does not consent"}, nil
 	}
 	// A cache that did not know is not behind: its watch still tells of each change to the account.
-	return finding{cacheBehind: known}, nil
+	return finding{poll: known}, nil
 }
 
 // checkRequest finds out whether the anchor's request at home still needs it.
 func (i *issuer) checkRequest(ctx context.Context, a issued.Anchor) (finding, error) {
-	if i.home.router.follow(a.Request, anchorInTarget{i.config.Target, a.Name()}).needs(a) {
+	if i.requests.router.follow(a.Request, anchorInTarget{i.config.Target, a.Name()}).needs(a) {
 		return finding{}, nil
 	}
-	live, err := i.home.confirmations.Secrets(a.Request.Namespace).Get(ctx, a.Request.Name, metav1.GetOptions{})
+	live, err := i.requests.confirmations.Secrets(a.Request.Namespace).Get(ctx, a.Request.Name, metav1.GetOptions{})
 	switch {
 	case isGone(err):
 		return finding{revokeBecause: "the request is deleted"}, nil
@@ -125,9 +128,10 @@ func (i *issuer) checkRequest(ctx context.Context, a issued.Anchor) (finding, er
 		return finding{}, fmt.Errorf("reading the request: %w", err)
 	}
 	// A target's Secret that no longer asks for renewal still holds the token by which we reach the target.
+	// That Secret has left the watch, so only polling sees its next change.
 	isOurWayIn := a.Target == a.Request.String() && live.Annotations[issued.AnchorAnnotation] == a.Name().String()
-	if isOurWayIn || i.home.cache.config.summarize(live).needs(a) {
-		return finding{cacheBehind: true}, nil
+	if isOurWayIn || i.requests.cache.config.summarize(live).needs(a) {
+		return finding{poll: true}, nil
 	}
 	return finding{revokeBecause: "the request no longer asks for it"}, nil
 }

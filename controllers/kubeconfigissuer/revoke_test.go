@@ -160,3 +160,12 @@ func TestADeletedAnchorSyncsOnlyItsOwnRequest(t *testing.T) {
 		}
 	})
 }
+
+func TestADeletedRequestIsRevokedWhileItsAccountCannotBeRead(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.target.API.Fail("get", "serviceaccounts", apierrors.NewServiceUnavailable("away"))
+		f.home.API.Remove(f.secret())
+		testenv.Pass(time.Second)
+		expect.Equal(t, "anchor", f.exists(f.edge), false)
+	})
+}

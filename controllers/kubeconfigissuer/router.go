@@ -11,7 +11,7 @@ import (
 
 // router passes a change of a request at home on to the issuers that it concerns.
 type router struct {
-	requests *requestCache
+	cache *requestCache
 	// issuers has those that are in a term, by their target.
 	issuers loop.SyncMap[string, *issuer]
 	// followers has, for each request, the anchors to sync when the request next changes.
@@ -23,8 +23,8 @@ type anchorInTarget struct {
 	name   cache.ObjectName
 }
 
-// syncRequest queues a request with the issuers of some targets.
-func (r *router) syncRequest(name cache.ObjectName, targets []string) {
+// queueRequest queues a request with the issuers of some targets.
+func (r *router) queueRequest(name cache.ObjectName, targets []string) {
 	for _, target := range targets {
 		if i := r.issuers.Get(target); i != nil {
 			i.renewals.Add(name)
@@ -32,8 +32,8 @@ func (r *router) syncRequest(name cache.ObjectName, targets []string) {
 	}
 }
 
-// syncAnchorsOf queues the anchors that follow a request. Each follows it anew in its sync.
-func (r *router) syncAnchorsOf(name cache.ObjectName) {
+// queueAnchorsOf queues the anchors that follow a request. Each follows it anew in its sync.
+func (r *router) queueAnchorsOf(name cache.ObjectName) {
 	for _, a := range r.followers.Take(name) {
 		if i := r.issuers.Get(a.target); i != nil {
 			i.revocations.Add(a.name)
@@ -44,7 +44,7 @@ func (r *router) syncAnchorsOf(name cache.ObjectName) {
 // follow returns a request, and has an anchor synced when the request next changes.
 func (r *router) follow(name cache.ObjectName, a anchorInTarget) request {
 	// A target can make up anchors for any name, so only a request that exists gets followers.
-	if !r.requests.get(name).asks() {
+	if !r.cache.get(name).asks() {
 		return request{}
 	}
 	r.followers.Update(name, func(anchors *[]anchorInTarget) {
@@ -52,7 +52,7 @@ func (r *router) follow(name cache.ObjectName, a anchorInTarget) request {
 			*anchors = append(*anchors, a)
 		}
 	})
-	return r.requests.get(name) // The request may have changed before the anchor was noted.
+	return r.cache.get(name) // The request may have changed before the anchor was noted.
 }
 
 // trackerOf returns what a target's issuer knows of its requests, or nil if no issuer is in a term.
@@ -65,5 +65,5 @@ func (r *router) trackerOf(target string) *renewal.Tracker {
 	if state == nil {
 		return nil
 	}
-	return state.requests
+	return state.tracker
 }

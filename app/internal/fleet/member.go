@@ -34,8 +34,12 @@ type member struct {
 
 	// The rest belongs to the goroutine.
 	state memberState
+	// reported are the problems that have their Events.
+	reported problems
 	// instance is nil while state.instance is noInstance.
 	instance *instance
+	// hasTurn is set while the member counts among the targets that are starting.
+	hasTurn bool
 	// unreadyCause is why controllers could not work at the last checkReadiness. It is for the log alone.
 	unreadyCause error
 }
@@ -67,16 +71,17 @@ func startMember(r *roster, name cache.ObjectName, uid types.UID, spec targets.S
 func (m *member) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		spec, untilEdited := m.secret.take(ctx)
-		todo := m.advance(ctx, observation{action: readSecret, spec: spec})
-		for untilEdited.Err() == nil && todo.action != readSecret {
+		todo := m.advance(ctx, observation{action: awaitEdit, spec: spec})
+		for untilEdited.Err() == nil && todo.action != awaitEdit {
 			o := m.perform(ctx, untilEdited, todo)
 			o.interrupted = untilEdited.Err() != nil
 			todo = m.advance(ctx, o)
 		}
+		m.endTurn() // An edit may have come between start and awaitLists.
 		<-untilEdited.Done()
 	}
 	m.stopInstance()
-	m.reportProblems(ctx, m.state.problems, problems{})
+	m.reportProblems(ctx, problems{})
 }
 
 // perform carries out one step. The instance lives by ctx, and any waiting ends with untilEdited.
@@ -89,6 +94,8 @@ func (m *member) perform(ctx, untilEdited context.Context, todo step) observatio
 		o.err = m.connect(untilEdited, m.state.accepted)
 	case start:
 		o.err = m.start(ctx, untilEdited)
+	case awaitLists:
+		m.awaitLists(untilEdited)
 	case stop:
 		m.stopInstance()
 	case updateCredentials:
@@ -111,17 +118,29 @@ func (m *member) connect(ctx context.Context, via *rest.Config) (err error) {
 	return err
 }
 
-// start runs the instance in its turn. It keeps the turn until the first lists have arrived, or for maxTurn.
+// start waits for a turn, and runs the instance. The turn lasts until endTurn.
 func (m *member) start(ctx, untilEdited context.Context) error {
 	if err := m.roster.turns.Acquire(untilEdited, 1); err != nil {
 		return err
 	}
-	defer m.roster.turns.Release(1)
+	m.hasTurn = true
 	m.instance.run(ctx)
+	return nil
+}
+
+// awaitLists ends the turn once the first lists have arrived, or after maxTurn.
+func (m *member) awaitLists(ctx context.Context) {
+	defer m.endTurn()
 	hasListed := func(context.Context) (bool, error) { return !m.instance.isListing(), nil }
 	// An error only means that the turn is over. The instance runs either way.
-	_ = wait.PollUntilContextTimeout(untilEdited, listingPoll, m.roster.fleet.maxTurn, true, hasListed)
-	return nil
+	_ = wait.PollUntilContextTimeout(ctx, listingPoll, m.roster.fleet.maxTurn, true, hasListed)
+}
+
+func (m *member) endTurn() {
+	if m.hasTurn {
+		m.hasTurn = false
+		m.roster.turns.Release(1)
+	}
 }
 
 func (m *member) stopInstance() {
@@ -145,7 +164,10 @@ func (m *member) advance(ctx context.Context, o observation) (todo step) {
 	}
 	m.publishSummary()
 	m.logTransition(klog.FromContext(ctx), before, o)
-	m.reportProblems(ctx, before.problems, m.state.problems)
+	// Recording an Event can take seconds, for which an obsolete instance must not go on writing.
+	if todo.action != stop {
+		m.reportProblems(ctx, m.state.problems)
+	}
 	return todo
 }
 
@@ -166,7 +188,7 @@ func (m *member) logTransition(logger klog.Logger, before memberState, o observa
 	isNew := func(about topic) bool {
 		return before.problems[about] == (problem{}) && m.state.problems[about] != (problem{})
 	}
-	if before.untried && !m.state.untried && o.action != readSecret {
+	if before.untried && !m.state.untried && o.action != awaitEdit {
 		logger.Info("Took up changed credentials")
 	}
 	if m.state.phase != before.phase {
@@ -180,6 +202,7 @@ func (m *member) logTransition(logger klog.Logger, before memberState, o observa
 	}
 }
 
-func (m *member) reportProblems(ctx context.Context, before, after problems) {
-	reportChanges(ctx, m.roster.problems, events.AboutSecret(m.name, m.uid), before, after)
+func (m *member) reportProblems(ctx context.Context, current problems) {
+	reportChanges(ctx, m.roster.problems, events.AboutSecret(m.name, m.uid), m.reported, current)
+	m.reported = current
 }

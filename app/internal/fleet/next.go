@@ -24,15 +24,15 @@ const (
 	unreadyGrace = 15 * time.Second
 	// failuresUntilUnreachable is more than one, so that a single slow reply stops nothing.
 	failuresUntilUnreachable = 2
-	// quietRetries is how often a read or an update may fail in passing before that is reported.
-	quietRetries = 6
+	// quietUpdates is how often an update of the credentials may fail in passing before that is reported.
+	quietUpdates = 6
 )
 
 // next is a member's one decision. It runs a target only on a connection that the Secret's present
 // server has accepted, and lets a bundle take effect only with the credentials that came with it.
 func next(s memberState, o observation) (memberState, step) {
 	switch o.action {
-	case readSecret:
+	case awaitEdit:
 		s = s.withVersion(o.spec)
 	case connect, connectAsBefore:
 		return s.afterConnect(o)
@@ -40,9 +40,11 @@ func next(s memberState, o observation) (memberState, step) {
 		if o.err == nil {
 			s.instance = instanceRunning
 			s.run = runState{unreadySince: o.now}
+			return s, step{action: awaitLists}
 		}
 	case stop:
 		s.instance = noInstance
+		// A probe has just failed, so connecting again can wait.
 		if s.phase == phaseUnreachable && !s.paused {
 			return s, step{action: sleep, duration: unreadyCheckPeriod}
 		}
@@ -52,7 +54,7 @@ func next(s memberState, o observation) (memberState, step) {
 		return s.afterReadiness(o)
 	case probe:
 		return s.afterProbe(o)
-	case sleep:
+	case awaitLists, sleep:
 	}
 	return s.resume(o.now)
 }
@@ -63,9 +65,9 @@ func (s memberState) resume(now time.Time) (memberState, step) {
 	case s.instance == instanceObsolete:
 		return s, step{action: stop}
 	case s.paused:
-		return s.enter(phasePaused), step{action: readSecret}
+		return s.enter(phasePaused), step{action: awaitEdit}
 	case s.valid.Connection == nil:
-		return s.enter(phaseRefused), step{action: readSecret}
+		return s.enter(phaseRefused), step{action: awaitEdit}
 	case s.instance == noInstance:
 		if s.phase != phaseUnreachable {
 			s = s.enter(phaseStarting)
@@ -172,7 +174,7 @@ func (s memberState) afterConnect(o observation) (memberState, step) {
 		s.failedProbes = 0
 		return s.enter(phaseStarting), step{action: start}
 	case o.interrupted:
-		return s, step{action: readSecret}
+		return s, step{action: awaitEdit}
 	case o.action == connect && s.untried && needsEdit(o.err):
 		s.attempt.firstErr = o.err
 		return s, step{action: connectAsBefore}
@@ -215,7 +217,7 @@ func (s memberState) afterUpdate(o observation) memberState {
 	}
 	s.run.failedUpdates++
 	s.run.nextUpdate = o.now.Add(backoff(s.run.failedUpdates, o.jitter))
-	mayPass := errors.Is(o.err, files.ErrUndecided) && s.run.failedUpdates < quietRetries
+	mayPass := errors.Is(o.err, files.ErrUndecided) && s.run.failedUpdates < quietUpdates
 	if !o.interrupted && !mayPass {
 		s.problems[aboutCredentials] = refused(errCredentialsRejected, true)
 	}

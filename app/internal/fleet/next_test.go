@@ -48,7 +48,7 @@ func (w *world) edit() observation {
 	if !w.healthy && rapid.IntRange(0, 5).Draw(t, "invalid") == 5 {
 		spec.Refusal = errors.New("invalid")
 		w.newest = spec
-		return observation{action: readSecret, spec: spec}
+		return observation{action: awaitEdit, spec: spec}
 	}
 	spec.Namespace = rapid.SampledFrom([]string{"", "", "", "team"}).Draw(t, "namespace")
 	spec.Connection = &rest.Config{
@@ -66,7 +66,7 @@ func (w *world) edit() observation {
 		clear(w.proven)
 	}
 	w.newest, w.valid = spec, spec
-	return observation{action: readSecret, spec: spec}
+	return observation{action: awaitEdit, spec: spec}
 }
 
 func (w *world) outcome(failures ...error) error {
@@ -106,6 +106,8 @@ func (w *world) perform(s memberState, todo step) observation {
 		if o.err = w.outcome(errMismatch, files.ErrUndecided); o.err == nil {
 			w.proven[loginOf(s.valid.Connection)] = true
 		}
+	case awaitLists:
+		w.require(w.running, "it waits for an instance that does not run")
 	case checkReadiness:
 		w.require(w.running, "it checks an instance that does not run")
 		if w.outcome(errAway, errAway, errAway) != nil {
@@ -165,11 +167,11 @@ func (w *world) play(s memberState, steps int, reached map[string]bool) memberSt
 		reached[fmt.Sprint("action ", todo.action)] = true
 
 		withoutSleep++
-		if todo.action == sleep || o.action == readSecret {
+		if todo.action == sleep || o.action == awaitEdit {
 			withoutSleep = 0
 		}
-		w.require(withoutSleep < 8, "it goes round without a pause")
-		if o.interrupted || todo.action == readSecret {
+		w.require(withoutSleep < 9, "it goes round without a pause")
+		if o.interrupted || todo.action == awaitEdit {
 			o = w.edit()
 		} else {
 			o = w.perform(s, todo)

@@ -34,7 +34,7 @@ const reasonRefused = "TargetRefused"
 func refused(cause error, keepsLastValid bool) problem {
 	message := "Cannot use this Secret"
 	if keepsLastValid {
-		message = "The Secret is invalid, so its last valid version stays in use"
+		message = "Cannot use the newest version of this Secret, so its last working version stays in use"
 	}
 	return problem{reasonRefused, message + ": " + strings.ReplaceAll(cause.Error(), "\n", "; ")}
 }

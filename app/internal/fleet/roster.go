@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"time"
 
@@ -20,7 +21,11 @@ import (
 	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
-const readTimeout = 10 * time.Second
+const (
+	readTimeout = 10 * time.Second
+	// quietReads is how often a read may fail in passing before that is reported. The loop takes about 6 s for them.
+	quietReads = 7
+)
 
 // roster is the members of a fleet in one term of leadership.
 type roster struct {
@@ -65,11 +70,12 @@ func (r *roster) sync(ctx context.Context, name cache.ObjectName) (loop.Result, 
 		return loop.Result{}, nil
 	}
 	r.failedReads.Update(name, func(count *int) { *count++ })
-	if apierrors.IsForbidden(err) || r.failedReads.Get(name) > quietRetries {
+	if apierrors.IsForbidden(err) || r.failedReads.Get(name) > quietReads {
 		r.deliver(ctx, name, summary.uid, unreadable(summary.paused, err))
 	}
-	// The member reports a lasting failure, so the loop need not.
-	return loop.Result{Blocked: true}, fmt.Errorf("reading the target's Secret: %w", err)
+	// Blocked keeps the loop from adding an Event to the member's. The cause is not wrapped,
+	// since a 429 would pause the worker, and other targets' pauses and deletions need no read.
+	return loop.Result{Blocked: true}, errors.New("reading the target's Secret: " + err.Error())
 }
 
 // parse reads a Secret, and refuses one that leaves no controller anything to do.

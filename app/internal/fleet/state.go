@@ -68,6 +68,7 @@ type memberState struct {
 }
 
 // effects are the parts of a Secret that count only once its credentials are in use.
+// Before any connection has been accepted they apply at once, since no instance runs until a probe succeeds.
 type effects struct {
 	// credentialExpiry is zero if the credential does not tell.
 	credentialExpiry time.Time
@@ -97,14 +98,17 @@ type runState struct {
 type action int
 
 const (
-	// readSecret waits for a new version of the Secret. A new version also interrupts any other action.
-	readSecret action = iota
+	// awaitEdit waits for a new version of the Secret. A new version also interrupts any other action.
+	awaitEdit action = iota
 	// connect builds an instance with the Secret's newest valid credentials, and probes its server.
 	connect
 	// connectAsBefore is connect with the credentials that the server last accepted.
 	connectAsBefore
-	// start waits for a turn, runs the instance, and waits a while for its first lists.
+	// start waits for a turn among the starting targets, and runs the instance.
 	start
+	// awaitLists keeps that turn for a while, until the instance has its first lists.
+	awaitLists
+	// stop stops the instance. It is the one action that a new version does not interrupt.
 	stop
 	// updateCredentials offers the Secret's newest valid credentials to the running instance.
 	updateCredentials
@@ -132,7 +136,7 @@ type observation struct {
 	unready []string
 	// interrupted is set if a new version of the Secret came during the action. A failure then proves nothing.
 	interrupted bool
-	// spec is the outcome of readSecret.
+	// spec is the outcome of awaitEdit.
 	spec targets.Spec
 	// jitter is a random number from 0 to 1.
 	jitter float64

@@ -59,6 +59,7 @@ func New(config Config) (*Target, error) {
 func (t *Target) Run(ctx context.Context) { t.env.Cluster.Run(ctx) }
 
 // UpdateCredentials switches to new credentials for the same server, once the server has accepted them.
+// With an error, the CA alone or the identity alone may have been switched.
 func (t *Target) UpdateCredentials(ctx context.Context, connection *rest.Config) error {
 	return t.env.Cluster.UpdateCredentials(ctx, connection)
 }
