@@ -17,16 +17,18 @@ const convergenceLimit = time.Minute
 // finish ends the churn, waits for promise 6, and returns the breaches of promises 1 to 5.
 func (w *world) finish() []string {
 	deadline := time.Now().Add(convergenceLimit)
-	w.settle(deadline, w.converged)
+	w.settle(deadline, func() error { return errors.Join(w.replicasReady(), w.inOrder()) })
 	harness.EventuallyWithin(w.t, time.Until(deadline), "promise 6: goroutines and memory", func() error { return w.usage().near(w.baseline) })
 	return append(w.breaches(sets.New(w.replicas[0].user, w.replicas[1].user)), w.leaks()...)
 }
 
 func (w *world) awaitConvergence() {
-	harness.EventuallyWithin(w.t, convergenceLimit, "convergence", w.converged)
+	harness.EventuallyWithin(w.t, convergenceLimit, "convergence", func() error {
+		return errors.Join(w.replicasReady(), w.keepsUp())
+	})
 }
 
-func (w *world) converged() error {
+func (w *world) replicasReady() error {
 	if _, _, err := w.currentRoles(); err != nil {
 		return err
 	}
@@ -35,7 +37,7 @@ func (w *world) converged() error {
 			return errors.Join(fmt.Errorf("%s has no accepted Prometheus token", r.name), err)
 		}
 	}
-	return w.inOrder()
+	return nil
 }
 
 func expiry(token *corev1.Secret) time.Time {

@@ -89,8 +89,13 @@ func (s *site) breaches(replicas sets.Set[string]) []string {
 	return slices.Concat(breaches, wrongDeletions(deletions, writes, replicas), undoneWrites(writes, replicas))
 }
 
-// inOrder fails while a namespace lacks the bundle, or a token is due.
-func (s *site) inOrder() error {
+// inOrder fails while a namespace lacks the bundle, or a short-lived token is left. It is for after the churn.
+func (s *site) inOrder() error { return s.inOrderUpTo(time.Now().Add(time.Minute)) }
+
+// keepsUp is inOrder for while the churn goes on, and so nearly always has some token that is about to expire.
+func (s *site) keepsUp() error { return s.inOrderUpTo(time.Now()) }
+
+func (s *site) inOrderUpTo(due time.Time) error {
 	ctx, core := s.t.Context(), s.Client.CoreV1()
 	namespaces, namespacesErr := core.Namespaces().List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Active"})
 	configMaps, configMapsErr := core.ConfigMaps("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + harness.RootCAConfigMap})
@@ -106,7 +111,7 @@ func (s *site) inOrder() error {
 		}
 	}
 	for _, token := range tokens.Items {
-		if expiry(&token).Before(time.Now().Add(time.Minute)) {
+		if expiry(&token).Before(due) {
 			return fmt.Errorf("%s is due, and still there", token.Name)
 		}
 	}
