@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"runtime/debug"
 	"strings"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/cmd/status"
 	versioncmd "github.com/credkeeper/credkeeper/app/internal/cmd/version"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/waitrootca"
+	"github.com/credkeeper/credkeeper/internal/printable"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -109,7 +111,8 @@ func validateAndRun(command *cobra.Command, opts *options.Options, parseErr erro
 	if err := errors.Join(parseErr, opts.Validate(), choiceErr); err != nil {
 		return fmt.Errorf("bad flags (see --help):\n%w", err)
 	}
-	if err := logsapi.ValidateAndApply(&opts.Logging.LoggingConfiguration, nil); err != nil {
+	streams := &logsapi.LoggingOptions{ErrorStream: printable.Log(os.Stderr), InfoStream: printable.Log(os.Stdout)}
+	if err := logsapi.ValidateAndApplyWithOptions(&opts.Logging.LoggingConfiguration, streams, nil); err != nil {
 		return err
 	}
 	defer klog.Flush()

@@ -10,7 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 
+	"github.com/credkeeper/credkeeper/internal/printable"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
 )
 
@@ -45,7 +48,10 @@ func NewCommand(version string, command *cobra.Command, options Options) *cobra.
 		if err := options.Validate(args, command.Flags()); err != nil {
 			return printableError(err)
 		}
-		return printableError(options.Run(quietlog.Context(command.Context()), Env{
+		// The log has client-go's lines, such as the API server's warnings.
+		logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(printable.Log(command.ErrOrStderr()))))
+		ctx := quietlog.Context(klog.NewContext(command.Context(), logger))
+		return printableError(options.Run(ctx, Env{
 			Factory: Factory{Version: version, Command: command.Name()},
 			Out:     command.OutOrStdout(),
 			ErrOut:  command.ErrOrStderr(),
@@ -59,5 +65,5 @@ func printableError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(printableLines(err.Error()))
+	return errors.New(printable.Error(err))
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"io"
 
 	"github.com/spf13/pflag"
@@ -36,6 +35,5 @@ func (c Changes) Print(verb, kind string, name cache.ObjectName) {
 	if c.DryRun {
 		note = " (dry run)"
 	}
-	// A closed output must not stop a command halfway through its writes.
-	_, _ = fmt.Fprintf(c.Out, "%-9s %s %s%s\n", verb, kind, name, note)
+	Say(c.Out, "%-9s %s %s%s", verb, kind, name, note)
 }

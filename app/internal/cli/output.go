@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
 // Format is the value of --output.
@@ -64,7 +66,7 @@ func (f *Format) Print(out io.Writer, report Report) error {
 		return err
 	}
 	// JSON escapes only the C0 controls. Those include line breaks, so any that are left belong to the layout.
-	_, err = fmt.Fprintln(out, printableLines(string(encoded)))
+	_, err = fmt.Fprintln(out, printable.Lines(string(encoded)))
 	return err
 }
 
@@ -75,7 +77,7 @@ type Table struct{ writer *tabwriter.Writer }
 func (t *Table) Row(cells ...string) {
 	escaped := make([]string, len(cells))
 	for i, cell := range cells {
-		escaped[i] = printable(cell)
+		escaped[i] = printable.Line(cell)
 	}
 	_, _ = fmt.Fprintln(t.writer, strings.Join(escaped, "\t")) // Flush reports a failed write.
 }

@@ -2,36 +2,20 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
+
+	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
 // MaxNames is how many namespaces or clusters a message names before it only counts the rest.
 const MaxNames = 50
 
-// printable escapes, as JSON does, whatever could steer a terminal or reorder its text.
-func printable(text string) string {
-	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	return safe.String()
-}
-
-func printableLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		lines[i] = printable(line)
-	}
-	return strings.Join(lines, "\n")
+// Say prints one line. It escapes the line, so the arguments may hold text from a cluster.
+// It reports no error, since a closed output must not stop a command halfway through its writes.
+func Say(out io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintln(out, printable.Line(fmt.Sprintf(format, args...)))
 }
 
 // Abridge joins the first few items, and counts the rest.

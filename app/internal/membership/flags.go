@@ -94,6 +94,6 @@ func (f *Flags) Connect(ctx context.Context, env cli.Env) (*Membership, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = fmt.Fprintf(env.Out, "Home is %s, and the target is %s.\n", home.Cluster.Server(), target.Cluster.Server())
-	return m, err
+	cli.Say(env.Out, "Home is %s, and the target is %s.", home.Cluster.Server(), target.Cluster.Server())
+	return m, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli/clitest"
@@ -114,4 +115,15 @@ func TestLeaveRefusesAnotherClusterAndAnotherHome(t *testing.T) {
 		expect.Error(t, run.Err, want)
 		expect.Equal(t, "writes", run.Writes, nil)
 	}
+}
+
+func TestATargetCannotSteerTheTerminalOrForgeALine(t *testing.T) {
+	const hostile, escaped = "x\x1b[2J\ndeleted   all", `x\u001b[2J\u000adeleted   all`
+	pair, _ := joinedPair(t)
+	labels := fakeapi.Get(pair.Home.Server, joinedSecret()).Labels
+	pair.Target.Put(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: hostile, Labels: labels}})
+	expect.Error(t, errors.New(leave(t, pair, "--dry-run").Output), "ClusterRole "+escaped)
+
+	pair.Target.Fail("list", "rolebindings", apierrors.NewBadRequest(hostile))
+	expect.Error(t, pair.Run(t, NewCommand("test")).Err, escaped)
 }
