@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -82,8 +83,8 @@ type Cluster struct {
 	events    events.Recorder
 	tasks     tasks
 
-	ca                     atomic.Pointer[string]
-	caChanged, clockJumped handlers
+	ca                                  atomic.Pointer[string]
+	caChanged, clockJumped, reconnected handlers
 }
 
 // New returns a Cluster for a ready configuration. It sends no request.
@@ -97,6 +98,7 @@ func New(config *rest.Config, options Options) (*Cluster, error) {
 	if c.connection, err = connection.New(config, !c.options.Untrusted, c.userAgent); err != nil {
 		return nil, err
 	}
+	c.connection.OnDial = c.reconnected.notify
 	ca, err := trustedCA(config)
 	if err != nil {
 		return nil, err
@@ -179,6 +181,13 @@ func (c *Cluster) Server() string { return c.connection.Server().Redacted() }
 
 // ServerName is the name for which the server's certificate is verified, or "" for the host in its address.
 func (c *Cluster) ServerName() string { return c.connection.ServerName() }
+
+// ProxyURL is the proxy that the configuration names, with any password, or nil.
+func (c *Cluster) ProxyURL() *url.URL { return c.connection.ProxyURL() }
+
+// OnReconnect registers a function to be told when a connection has been opened, or a watch works again
+// after a failure. The API server may have restarted with other flags. The function must not block.
+func (c *Cluster) OnReconnect(handler func()) { c.reconnected.add(handler) }
 
 // Namespace is the only namespace in which controllers act, or "" for all.
 func (c *Cluster) Namespace() string { return c.options.Namespace }

@@ -53,6 +53,9 @@ func trustedCA(config *rest.Config) (string, error) {
 	return string(content), err
 }
 
+// CredentialsRejected reports whether the server's last reply was 401. Watches that are open do not notice that.
+func (c *Cluster) CredentialsRejected() bool { return c.connection.Rejected() }
+
 // CA returns the PEM by which the connection trusts the server, or "" if it
 // has none of its own.
 func (c *Cluster) CA() string { return *c.ca.Load() }

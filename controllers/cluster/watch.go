@@ -71,6 +71,7 @@ func newInformer[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) 
 		FieldSelector: scope.FieldSelector,
 		LabelSelector: scope.LabelSelector,
 		Check:         i.check,
+		OnRecovery:    c.reconnected.notify,
 		Shrink:        func(object runtime.Object) runtime.Object { return i.shrink(object) },
 	}
 	if i.cacheDisabled {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
@@ -32,10 +31,10 @@ type chosenCA struct {
 
 func (i *issuer) addCAChecks() (err error) {
 	var informers []loop.Informer
-	if i.cluster.Covers(metav1.NamespaceSystem) {
+	if i.cluster.Covers(i.config.CANamespace) {
 		i.published, err = cluster.Watch(i.cluster, cluster.Scope{
 			Resource:      resource("configmaps"),
-			Namespace:     metav1.NamespaceSystem,
+			Namespace:     i.config.CANamespace,
 			FieldSelector: "metadata.name=" + bundle.ConfigMapName,
 		}, summarizeBundle)
 		if err != nil {
@@ -103,7 +102,7 @@ func (i *issuer) chooseCA(ctx context.Context, previous *chosenCA) (string, erro
 	return published.PEM, nil
 }
 
-// publishedBundle returns kube-system's root CA, or nil if there is none or the target is confined elsewhere.
+// publishedBundle returns the root CA of Config.CANamespace, or nil if there is none or the target is confined elsewhere.
 func (i *issuer) publishedBundle(ctx context.Context) (*bundle.Bundle, error) {
 	if i.published == nil {
 		return nil, nil
@@ -113,7 +112,7 @@ func (i *issuer) publishedBundle(ctx context.Context) (*bundle.Bundle, error) {
 	case <-ctx.Done():
 		return nil, errors.Join(ctx.Err(), i.published.Ready())
 	}
-	published, _, err := i.published.Get(ctx, cache.NewObjectName(metav1.NamespaceSystem, bundle.ConfigMapName))
+	published, _, err := i.published.Get(ctx, cache.NewObjectName(i.config.CANamespace, bundle.ConfigMapName))
 	return published, err
 }
 

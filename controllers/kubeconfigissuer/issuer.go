@@ -17,12 +17,14 @@
 package kubeconfigissuer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -48,6 +50,9 @@ type Config struct {
 	Target string
 	// AccountNamespaces are those whose accounts may be issued, or the one item "*".
 	AccountNamespaces []string
+	// CANamespace holds the kube-root-ca.crt that issued credentials follow. It defaults to kube-system.
+	// Whoever can edit that ConfigMap can add a CA to every credential.
+	CANamespace string
 	// Workers is how many requests are handled at once.
 	Workers int
 }
@@ -63,7 +68,7 @@ type issuer struct {
 
 	accounts loop.Caches[account]
 	anchors  loop.Caches[anchor]
-	// published has kube-system's root CA. It is nil for a target that is
+	// published has the root CA of Config.CANamespace. It is nil for a target that is
 	// confined to another namespace, whose copy a tenant may edit.
 	published *cluster.Informer[*bundle.Bundle]
 
@@ -97,6 +102,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.CANamespace = cmp.Or(config.CANamespace, metav1.NamespaceSystem)
 	i := &issuer{config: config, requests: config.Requests, cluster: env.Cluster, client: client}
 	i.controller = loop.NewController(env, func(problems *events.Reporter) *issuerState {
 		return &issuerState{tracker: renewal.NewTracker(problems)}

@@ -30,6 +30,8 @@ type Anchor struct {
 	// Target is empty without a fleet.
 	Target  string
 	Account cache.ObjectName
+	// Generation is empty until the request has been reissued. See GenerationFor.
+	Generation string
 }
 
 // AnchorOf reads an anchor Secret. It returns the zero Anchor if the Secret is no anchor, or has been edited or copied.
@@ -42,6 +44,7 @@ func AnchorOf(secret metav1.Object) Anchor {
 		RequestUID: types.UID(get(requestUIDAnnotation)),
 		Target:     get(TargetAnnotation),
 		Account:    cache.NewObjectName(secret.GetNamespace(), get(tokenrequest.AccountAnnotation)),
+		Generation: get(generationAnnotation),
 	}
 	if _, labelled := secret.GetLabels()[AnchorLabel]; !labelled || a.Name() != cache.MetaObjectToName(secret) {
 		return Anchor{}
@@ -52,13 +55,20 @@ func AnchorOf(secret metav1.Object) Anchor {
 // Name returns the anchor Secret's name. It is a hash of every field, so that replicas agree on the name, and an edited
 // or copied anchor no longer matches its name.
 func (a Anchor) Name() cache.ObjectName {
-	digest := sha256.Sum256(fmt.Appendf(nil, "%s %s %s %s %s", a.Home, a.Request, a.RequestUID, a.Target, a.Account))
+	fields := fmt.Appendf(nil, "%s %s %s %s %s", a.Home, a.Request, a.RequestUID, a.Target, a.Account)
+	if a.Generation != "" {
+		fields = fmt.Append(fields, " ", a.Generation)
+	}
+	digest := sha256.Sum256(fields)
 	return cache.NewObjectName(a.Account.Namespace, fmt.Sprintf("credkeeper-anchor-%x", digest[:12]))
 }
 
+// IsOwn reports whether the anchor is that of a target's own credential, by which credkeeper reaches the target.
+func (a Anchor) IsOwn() bool { return a.Target == a.Request.String() }
+
 // Secret returns the object to create.
 func (a Anchor) Secret() *corev1.Secret {
-	return &corev1.Secret{Immutable: new(true), ObjectMeta: metav1.ObjectMeta{
+	secret := &corev1.Secret{Immutable: new(true), ObjectMeta: metav1.ObjectMeta{
 		Namespace: a.Account.Namespace, Name: a.Name().Name, Labels: map[string]string{AnchorLabel: "true"},
 		Annotations: map[string]string{
 			homeAnnotation:                 string(a.Home),
@@ -68,4 +78,8 @@ func (a Anchor) Secret() *corev1.Secret {
 			tokenrequest.AccountAnnotation: a.Account.Name,
 		},
 	}}
+	if a.Generation != "" {
+		secret.Annotations[generationAnnotation] = a.Generation
+	}
+	return secret
 }

@@ -4,8 +4,6 @@ package issued
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +23,8 @@ const (
 	ServerAnnotation = "credkeeper.dev/server"
 	// AnchorAnnotation records the anchor of the token in place, as namespace/name.
 	AnchorAnnotation = "credkeeper.dev/token-anchor"
+	// RestoreLabelAnnotation, on a request, has RequestLabel put back when it is removed.
+	RestoreLabelAnnotation = "credkeeper.dev/restore-label"
 	// ConsentAnnotation, on a service account, lists who may request its kubeconfig.
 	ConsentAnnotation = "credkeeper.dev/issue-to"
 	// IssueFromAnnotation, on a fleet's Secret, lists the target's namespaces whose accounts may be issued.
@@ -37,14 +37,20 @@ const (
 	FormatArgoCD     = "argocd"
 )
 
-const argoLabel = "argocd.argoproj.io/secret-type"
+// MaxCA is the largest CA that goes into a credential. A target's Secret holds that CA in base64,
+// perhaps beside the same bundle as root-ca.crt, and must stay within Kubernetes' 1 MiB.
+const MaxCA = kubeconfig.MaxUntrustedCA
 
 // Credential is all that a client needs.
 type Credential struct {
 	// Name is what the kubeconfig or Argo CD calls the cluster.
 	Name               string
 	Server, ServerName string
-	CA, Token          string
+	// OtherAddress is set if Server is not the address by which credkeeper reaches the target.
+	OtherAddress bool
+	// ProxyURL is empty for a direct connection.
+	ProxyURL  string
+	CA, Token string
 }
 
 // Layout is where in a Secret the credential goes. Key is ignored in Argo CD's format.
@@ -57,39 +63,26 @@ func LayoutOf(secret metav1.Object) Layout {
 	return Layout{Format: cmp.Or(format, FormatKubeconfig), Key: cmp.Or(key, "kubeconfig")}
 }
 
-type argoConfig struct {
-	BearerToken     string `json:"bearerToken"`
-	TLSClientConfig struct {
-		Insecure   bool   `json:"insecure"`
-		ServerName string `json:"serverName,omitempty"`
-		CAData     []byte `json:"caData,omitempty"`
-	} `json:"tlsClientConfig"`
-}
-
-// Put stores a credential in a Secret, and keeps the Secret's other keys.
+// Put stores a credential in a Secret, and keeps the Secret's other keys. Call it before RecordAnchor.
 func (l Layout) Put(secret *corev1.Secret, c Credential) (err error) {
 	if secret.Data == nil {
 		secret.Data = map[string][]byte{}
 	}
-	if l.Format != FormatArgoCD {
-		cluster := &api.Cluster{Server: c.Server, TLSServerName: c.ServerName, CertificateAuthorityData: []byte(c.CA)}
-		secret.Data[l.Key], err = clientcmd.Write(api.Config{
-			Clusters:       map[string]*api.Cluster{c.Name: cluster},
-			AuthInfos:      map[string]*api.AuthInfo{c.Name: {Token: c.Token}},
-			Contexts:       map[string]*api.Context{c.Name: {Cluster: c.Name, AuthInfo: c.Name}},
-			CurrentContext: c.Name,
-		})
-		return err
+	if l.Format == FormatArgoCD {
+		return putForArgoCD(secret, c)
 	}
-	config := argoConfig{BearerToken: c.Token}
-	config.TLSClientConfig.ServerName, config.TLSClientConfig.CAData = c.ServerName, []byte(c.CA)
-	// Keep an existing name, since Argo CD's Applications may refer to it.
-	if len(secret.Data["name"]) == 0 {
-		secret.Data["name"] = []byte(c.Name)
+	cluster := &api.Cluster{
+		Server:                   c.Server,
+		TLSServerName:            c.ServerName,
+		ProxyURL:                 c.ProxyURL,
+		CertificateAuthorityData: []byte(c.CA),
 	}
-	metav1.SetMetaDataLabel(&secret.ObjectMeta, argoLabel, "cluster")
-	secret.Data["server"] = []byte(c.Server)
-	secret.Data["config"], err = json.Marshal(config)
+	secret.Data[l.Key], err = clientcmd.Write(api.Config{
+		Clusters:       map[string]*api.Cluster{c.Name: cluster},
+		AuthInfos:      map[string]*api.AuthInfo{c.Name: {Token: c.Token}},
+		Contexts:       map[string]*api.Context{c.Name: {Cluster: c.Name, AuthInfo: c.Name}},
+		CurrentContext: c.Name,
+	})
 	return err
 }
 
@@ -101,18 +94,22 @@ func (l Layout) Content(secret *corev1.Secret) []byte {
 	return secret.Data[l.Key]
 }
 
-// CA returns what the credential in a Secret trusts, or "" for the system's roots.
-func (l Layout) CA(secret *corev1.Secret) (string, error) {
+// Read parses a Secret as the credential's user will, and returns its token and its CA.
+// An empty CA stands for the system's roots.
+func (l Layout) Read(secret *corev1.Secret) (token, ca string, err error) {
 	if l.Format == FormatArgoCD {
-		var config argoConfig
-		if json.Unmarshal(secret.Data["config"], &config) != nil {
-			return "", errors.New("its key config is not the JSON that Argo CD reads")
-		}
-		return string(config.TLSClientConfig.CAData), nil
+		config, err := readArgoConfig(secret)
+		return config.BearerToken, string(config.TLSClientConfig.CAData), err
 	}
 	config, err := kubeconfig.ParseUntrusted(secret.Data[l.Key], true)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
-	return string(config.CAData), nil
+	return config.BearerToken, string(config.CAData), nil
+}
+
+// CA returns what the credential in a Secret trusts, or "" for the system's roots.
+func (l Layout) CA(secret *corev1.Secret) (string, error) {
+	_, ca, err := l.Read(secret)
+	return ca, err
 }

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/tls"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +25,15 @@ import (
 	"github.com/credkeeper/credkeeper/internal/jwt"
 )
 
-const maxUntrusted = 256 << 10
+const (
+	// maxUntrusted bounds a kubeconfig apart from its CA. Decoding many small values takes far more than their size.
+	maxUntrusted = 256 << 10
+	// MaxUntrustedCA is the room for the CA beside that, since some clusters publish all public roots with their own.
+	MaxUntrustedCA = 400 << 10
+)
+
+// embeddedCA matches the CA as kubectl writes it, in YAML or JSON.
+var embeddedCA = regexp.MustCompile(`certificate-authority-data"?: *"?([A-Za-z0-9+/=]+)`)
 
 // ErrProxy refuses a kubeconfig with a proxy-url, unless the operator has allowed proxies.
 var ErrProxy = errors.New("proxy-url would have another address dialled")
@@ -73,9 +83,13 @@ func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
 
 // checkSize refuses a large kubeconfig. It also refuses YAML aliases, with which kilobytes could decode to gigabytes.
 func checkSize(content []byte) error {
-	if len(content) > maxUntrusted {
-		return fmt.Errorf("it is larger than the limit of %d KiB: "+
-			"keep only one context, as `kubectl config view --minify --flatten` does", maxUntrusted>>10)
+	size := len(content)
+	if ca := embeddedCA.FindSubmatch(content); ca != nil {
+		size -= min(len(ca[1]), base64.StdEncoding.EncodedLen(MaxUntrustedCA))
+	}
+	if size > maxUntrusted {
+		return fmt.Errorf("it is larger than the limit of %d KiB, beside %d KiB for its CA: keep only one context, "+
+			"as `kubectl config view --minify --flatten` does", maxUntrusted>>10, MaxUntrustedCA>>10)
 	}
 	var document yaml.Node
 	if err := yaml.Unmarshal(content, &document); err != nil {

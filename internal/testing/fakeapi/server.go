@@ -5,6 +5,7 @@ package fakeapi
 
 import (
 	"bytes"
+	"crypto/ecdsa"
 	"encoding/json"
 	"errors"
 	"io"
@@ -26,6 +27,8 @@ type Request struct {
 	// Verb is "stream" for a streamed list, and "dry-run" for any write that asks for that.
 	Verb, Resource, Namespace, Name string
 	FieldSelector                   string
+	// Token is the bearer token, if there is one.
+	Token string
 	// Object is the body, if there is one.
 	Object runtime.Object
 }
@@ -38,6 +41,7 @@ type Interceptor func(Request) (runtime.Object, error)
 type Server struct {
 	mu        sync.Mutex
 	store     store
+	tokens    tokens
 	requests  []Request
 	intercept Interceptor
 	skew      time.Duration
@@ -47,7 +51,10 @@ type Server struct {
 
 // New returns an empty server.
 func New() *Server {
-	return &Server{store: store{objects: map[key]Object{}, watchers: map[*watcher]bool{}}}
+	return &Server{
+		store:  store{objects: map[key]Object{}, watchers: map[*watcher]bool{}},
+		tokens: tokens{users: map[string]string{}, signedBy: map[string]string{}, keys: map[string]*ecdsa.PrivateKey{}},
+	}
 }
 
 // Config returns a client configuration for the server.
@@ -129,6 +136,12 @@ func (s *Server) RoundTrip(httpRequest *http.Request) (*http.Response, error) {
 	}}
 	switch filter := filterOf(request, httpRequest); {
 	case reply != nil || err != nil:
+	case request.Resource == "selfsubjectreviews":
+		reply, err = s.tokens.review(request)
+	case request.Resource == "jwks":
+		reply, err = s.tokens.keySet()
+	case request.Resource == "serviceaccounts/token" && s.tokens.signer != "":
+		reply, err = s.tokens.issue(request)
 	case request.Verb == "discover":
 		reply = &metav1.APIVersions{Versions: []string{"v1"}}
 	case request.Verb == "stream" && s.pagedOnly:
@@ -140,6 +153,7 @@ func (s *Server) RoundTrip(httpRequest *http.Request) (*http.Response, error) {
 	default:
 		reply, err = s.store.serve(request, filter)
 	}
+	s.tokens.note(request, reply)
 	if status := new(apierrors.StatusError); errors.As(err, &status) {
 		failure := status.Status()
 		failure.APIVersion, failure.Kind = "v1", "Status"
@@ -156,6 +170,9 @@ func parse(r *http.Request) (Request, error) {
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
 	if r.URL.Path == "/api" {
 		return Request{Verb: "discover"}, nil
+	}
+	if r.URL.Path == "/openid/v1/jwks" {
+		return Request{Verb: "get", Resource: "jwks"}, nil
 	}
 	parts = parts[map[string]int{"api": 2, "apis": 3}[parts[0]]:]
 	var request Request
@@ -176,6 +193,7 @@ func parse(r *http.Request) (Request, error) {
 		request.Verb = "list"
 	}
 	request.FieldSelector = r.URL.Query().Get("fieldSelector")
+	request.Token = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if r.Body == nil {
 		return request, nil
 	}

@@ -96,7 +96,7 @@ func (p *Pair) interceptor(cluster string) fakeapi.Interceptor {
 		if p.rejectsProbes && request.Resource == "configmaps" {
 			return nil, apierrors.NewUnauthorized("the token has expired")
 		}
-		if request.Verb == "get" || request.Verb == "list" {
+		if request.Verb == "get" || request.Verb == "list" || request.Resource == "selfsubjectreviews" {
 			return nil, nil
 		}
 		name := request.Name

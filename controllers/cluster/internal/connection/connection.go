@@ -17,16 +17,24 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/klog/v2"
+
+	"github.com/credkeeper/credkeeper/internal/newconn"
 )
 
 // Connection is an http.RoundTripper that sends each request with the newest credentials.
 type Connection struct {
+	// OnDial, when set before the first request, is told of each socket that the shared transport opens.
+	OnDial func()
+
 	server *url.URL
 	// userAgent names the client that sends one of the connection's own probes.
 	userAgent func(client string) string
 	current   atomic.Pointer[transport]
 	// reads limits how fast replies are read. It is nil for a server that is trusted.
 	reads *rate.Limiter
+
+	// rejected is set while the last reply to the connection's own credentials was 401.
+	rejected atomic.Bool
 
 	sockets *connrotation.ConnectionTracker
 	// open ends with Close, to abort dials that are under way.
@@ -58,14 +66,9 @@ func New(config *rest.Config, trusted bool, userAgent func(client string) string
 }
 
 func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
-	tracked := rest.CopyConfig(config)
+	tracked := forTransport(config)
 	if config.Transport == nil {
-		tracked.Dial = batching(c.tracked(config.Dial))
-	}
-	// client-go keeps one OIDC provider for each host, with its first tokens.
-	// So new tokens get a host of their own, for which the transport has no other use.
-	if config.AuthProvider != nil {
-		tracked.Host += fmt.Sprintf("#%x", sha256.Sum256(fmt.Append(nil, config.AuthProvider.Config)))
+		tracked.Dial = batching(c.announced(c.tracked(config.Dial)))
 	}
 	var roundTripper http.RoundTripper
 	var err error
@@ -78,6 +81,28 @@ func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
 		return nil, err
 	}
 	return &transport{RoundTripper: roundTripper, config: rest.CopyConfig(config)}, nil
+}
+
+// forTransport returns a copy of config from which to build a transport.
+func forTransport(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	// client-go keeps one OIDC provider for each host, with its first tokens.
+	// So new tokens get a host of their own, for which the transport has no other use.
+	if config.AuthProvider != nil {
+		config.Host += fmt.Sprintf("#%x", sha256.Sum256(fmt.Append(nil, config.AuthProvider.Config)))
+	}
+	return config
+}
+
+// announced returns a dial function that calls OnDial for each socket.
+func (c *Connection) announced(dial connrotation.DialFunc) connrotation.DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		socket, err := dial(ctx, network, address)
+		if err == nil && c.OnDial != nil {
+			c.OnDial()
+		}
+		return socket, err
+	}
 }
 
 // tracked returns a dial function whose sockets Close can reach.
@@ -108,7 +133,27 @@ func (c *Connection) ServerName() string { return c.current.Load().config.Server
 
 // RoundTrip implements http.RoundTripper.
 func (c *Connection) RoundTrip(request *http.Request) (*http.Response, error) {
-	return c.current.Load().RoundTrip(request)
+	if as, asked := newconn.From(request.Context()); asked {
+		return c.sendOnce(request, as)
+	}
+	response, err := c.current.Load().RoundTrip(request)
+	if err == nil {
+		c.rejected.Store(response.StatusCode == http.StatusUnauthorized)
+	}
+	return response, err
+}
+
+// Rejected reports whether the server's last reply to the connection's credentials was 401.
+func (c *Connection) Rejected() bool { return c.rejected.Load() }
+
+// ProxyURL returns the proxy that the configuration names, or nil. A proxy from the environment does not count.
+func (c *Connection) ProxyURL() *url.URL {
+	proxy := c.current.Load().config.Proxy
+	if proxy == nil {
+		return nil
+	}
+	address, _ := proxy(&http.Request{URL: c.server}) // With an error there is no proxy to name.
+	return address
 }
 
 // Update switches to config's credentials and CA, if the server accepts them.
@@ -146,6 +191,7 @@ func (c *Connection) switchTo(ctx context.Context, config *rest.Config) error {
 		return err
 	}
 	utilnet.CloseIdleConnectionsFor(c.current.Swap(next).RoundTripper)
+	c.rejected.Store(false)
 	return nil
 }
 

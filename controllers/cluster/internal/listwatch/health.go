@@ -18,7 +18,8 @@ var errNoAnswer = errors.New("the API server does not answer")
 // health tracks whether an informer has a working watch.
 // It is judged when someone asks, so that no timer can fire after a recovery.
 type health struct {
-	pacer *Pacer
+	pacer      *Pacer
+	onRecovery func()
 
 	mu sync.Mutex
 	// downSince is zero while a watch works.
@@ -85,6 +86,9 @@ func (h *health) progressed() {
 func (h *health) working(ctx context.Context) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.cause != nil {
+		h.onRecovery()
+	}
 	if h.logged {
 		klog.FromContext(ctx).Info("Watching again")
 	}

@@ -43,6 +43,8 @@ type Config struct {
 	Check func(runtime.Object) error
 	// Shrink is the informer's transform. Lists apply it page by page, to hold no more than one.
 	Shrink func(runtime.Object) runtime.Object
+	// OnRecovery is told when a watch works again after a failure.
+	OnRecovery func()
 	// MaxObjects, when set, bounds the objects in a list, and in the informer's store.
 	MaxObjects int
 	// Stored returns the size of that store.
@@ -63,7 +65,7 @@ type ListWatch struct {
 func New(config Config) *ListWatch {
 	return &ListWatch{
 		config:      config,
-		health:      health{pacer: config.Pacer},
+		health:      health{pacer: config.Pacer, onRecovery: config.OnRecovery},
 		outageLists: rate.NewLimiter(rate.Every(reflectorBackoffReset), 2),
 	}
 }
