@@ -78,8 +78,6 @@ func strayArgument(command *cobra.Command, argument string) error {
 // hintFor says what a flag takes, in place of the error of Go's parser for its type.
 func hintFor(flag *pflag.Flag, err error) string {
 	switch flag.Value.Type() {
-	case "duration":
-		return "use a duration with its unit, such as 90s or 24h"
 	case "bool":
 		return "use true or false"
 	case "int", "Level":

@@ -83,6 +83,9 @@ func TestValuesReachTheManifest(t *testing.T) {
 		{"hostNetwork=true,apiServer.host=192.0.2.1", "name: KUBERNETES_SERVICE_HOST\n              value: 192.0.2.1"},
 		{"prometheus.url=https://p,prometheus.token.podToken=true,prometheus.headers.X-Scope-OrgID=7", "--prometheus-header=X-Scope-OrgID: 7"},
 		{"serviceMonitor.enabled=true,serviceMonitor.authorization.credentials.name=a", "scheme: https\n      authorization:\n        credentials:\n          name: a\n      tlsConfig:"},
+		{"controllers={token-requestor},tokenRequestor.namespaces={a},tokenRequestor.maxTTL=1d12h", "max-ttl=1d12h"},
+		{"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a},fleet.namespaces={a}," +
+			"kubeconfigIssuer.maxTTL=30d", "max-ttl=30d"},
 		{"priorityClassName=high", "priorityClassName: high"},
 		{"tolerations[0].operator=Exists", "- operator: Exists"},
 		{"serviceMonitor.enabled=true,serviceMonitor.labels.release=ours", "release: ours"},

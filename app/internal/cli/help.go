@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/term"
 )
@@ -13,7 +14,7 @@ import (
 // SetFlagsAndHelp adds the flags of all sections to a command, and has its help list them by section.
 func SetFlagsAndHelp(command *cobra.Command, sections cliflag.NamedFlagSets) {
 	for _, name := range sections.Order {
-		command.Flags().AddFlagSet(sections.FlagSet(name))
+		sections.FlagSet(name).VisitAll(func(flag *pflag.Flag) { command.Flags().AddFlag(withDays(flag)) })
 	}
 	cobrasHelp := command.HelpFunc()
 	command.SetHelpFunc(func(asked *cobra.Command, args []string) {

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/credkeeper/credkeeper/internal/duration"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
@@ -35,9 +36,9 @@ func (f *Flaws) ParseTTL(text string, byDefault, most time.Duration) time.Durati
 	if text == "" {
 		return min(byDefault, most)
 	}
-	ttl, err := time.ParseDuration(text)
+	ttl, err := duration.Parse(text)
 	f.Check(err == nil && ttl >= MinTTL && ttl <= most, tokenrequest.TTLAnnotation,
-		fmt.Sprintf("be a duration such as 1h, from %v to %v", MinTTL, most))
+		fmt.Sprintf("be a duration such as 1h or 7d, from %v to %v", MinTTL, most))
 	return ttl
 }
 

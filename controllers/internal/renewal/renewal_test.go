@@ -233,6 +233,7 @@ func TestTheTrackerFollowsASecretFromInvalidToForgotten(t *testing.T) {
 func TestParseTTL(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"": 2 * time.Hour, "10m": MinTTL, "2h": 2 * time.Hour, "9m": 0, "121m": 0, "3600": 0, "-1h": 0,
+		"0.0625d": 90 * time.Minute, "1d": 0,
 	} {
 		var flaws Flaws
 		ttl := flaws.ParseTTL(text, 24*time.Hour, 2*time.Hour)
