@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
@@ -70,14 +69,14 @@ func NewConfigMapSource(
 	return s, metrics.Register(s.failing)
 }
 
-// contentOf returns the key's value without a byte order mark, or nil if the key is absent.
+// contentOf returns the key's value as text, or nil if the key is absent.
 func (s *configMapSource) contentOf(configMap *corev1.ConfigMap) *string {
 	text, inData := configMap.Data[s.key]
 	binary, inBinaryData := configMap.BinaryData[s.key]
 	if !inData && !inBinaryData {
 		return nil
 	}
-	return new(strings.TrimPrefix(cmp.Or(text, string(binary)), "\uFEFF"))
+	return new(cmp.Or(string(files.Text([]byte(text))), string(files.Text(binary))))
 }
 
 func (s *configMapSource) refresh(ctx context.Context) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"crypto/x509"
+	"encoding/binary"
 	"encoding/pem"
 	"fmt"
 	"strings"
@@ -42,10 +43,20 @@ func TestLoadKeepsOrdinaryFilesByteForByte(t *testing.T) {
 	}
 }
 
+func TestLoadDecodesUTF16(t *testing.T) {
+	content := "# Főtanúsítvány\n" + testcert.NewCA(t, "a").PEM
+	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
+		loaded, err := Load(testcert.File(t, testcert.UTF16(order, content)))
+		expect.NoError(t, err)
+		expect.Equal(t, "content", loaded.PEM, strings.ReplaceAll(content, "\n", "\r\n"))
+	}
+}
+
 func TestLoadRefuses(t *testing.T) {
 	ca := testcert.NewCA(t, "a")
 	lines := strings.SplitAfter(ca.PEM, "\n")
 	keyLine := strings.Split(ca.KeyPEM, "\n")[1]
+	marked := testcert.UTF16(binary.LittleEndian, ca.PEM)
 	wide := strings.Join(strings.Split(ca.PEM, ""), "\x00")
 	for name, tc := range map[string]struct{ content, cause string }{
 		"empty":                      {"", "no certificate"},
@@ -70,7 +81,9 @@ func TestLoadRefuses(t *testing.T) {
 		"typographic dashes":         {ca.PEM + strings.ReplaceAll(ca.PEM, "-----", "\u2014\u2013"), "is cut"},
 		"negative serial":            {ca.PEM + withNegativeSerial(t, ca), `"CN=a", whose serial number is negative`},
 		"DER":                        {string(ca.Certificate.Raw), "DER"},
-		"UTF-16":                     {"\xff\xfe" + wide, "UTF-16"},
+		"a key appended to UTF-16":   {marked + ca.KeyPEM, "another encoding"},
+		"a CA appended to UTF-16":    {marked + "\n" + ca.PEM, "another encoding"},
+		"a key in UTF-16":            {testcert.UTF16(binary.LittleEndian, ca.PEM+ca.KeyPEM), "private key"},
 		"UTF-16 with no mark":        {wide, "UTF-16"},
 		"CR alone":                   {strings.ReplaceAll(ca.PEM, "\n", "\r"), "CR alone"},
 		"too large":                  {strings.Repeat(ca.PEM, 3000), "larger than"},

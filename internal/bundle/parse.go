@@ -90,6 +90,8 @@ func Parse(content string) (*Bundle, error) {
 func checkText(content string) error {
 	// Every private key in DER has this version field. One final NUL is only the end of a C string.
 	const derVersion = "\x02\x01"
+	// The dashes of a PEM block decode to these letters if the block was appended to a file in UTF-16.
+	const dashesAsUTF16 = "\u2D2D\u2D2D"
 	switch {
 	case len(content) > files.MaxPEM:
 		return errors.New("it is larger than the 1 MiB that a ConfigMap can hold: remove certificates")
@@ -100,6 +102,9 @@ func checkText(content string) error {
 	case strings.Contains(strings.TrimSuffix(content, "\x00"), "\x00") || strings.Contains(content, derVersion):
 		return errors.New("it holds binary data, such as UTF-16 or DER, which could hide a key or a certificate: " +
 			"save all of it as PEM in UTF-8")
+	case strings.Contains(content, dashesAsUTF16):
+		return errors.New("it begins in UTF-16 and goes on in another encoding, " +
+			"which could hide a key or a certificate: save all of it as PEM in UTF-8")
 	case strings.Contains(content, "\r") && !strings.Contains(content, "\n"):
 		return errors.New("its lines end in CR alone, which clients cannot read: save it with LF or CRLF")
 	}

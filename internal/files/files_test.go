@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
@@ -120,4 +121,16 @@ func TestPipeIsReadOnceWithinTheLimit(t *testing.T) {
 		_, err = Read(endless, MaxToken)
 		expect.Error(t, err, "larger than")
 	}
+}
+
+func TestTokenInUTF16IsTheSameFromAFileAndFromASecret(t *testing.T) {
+	saved := testcert.UTF16(binary.LittleEndian, "secret\n")
+	fromFile, err := ReadToken(testcert.File(t, saved))
+	expect.NoError(t, err)
+	fromSecret, err := CleanToken([]byte(saved))
+	expect.NoError(t, err)
+	expect.Equal(t, "tokens", []string{fromFile, fromSecret}, []string{"secret", "secret"})
+
+	_, err = CleanToken([]byte(saved[2:]))
+	expect.Error(t, err, "as UTF-8")
 }

@@ -9,6 +9,9 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Size limits, by kind of file.
@@ -23,26 +26,17 @@ const (
 // can tell.
 const stillFor = 500 * time.Millisecond
 
-// Read returns a text file's content without its UTF-8 byte order mark. A pipe
-// is read once, and gives the same from then on. Errors name the file and never quote it.
+// Read returns a text file's content, decoded by Text. A pipe is read once, and
+// gives the same from then on. Errors name the file and never quote it.
 func Read(path string, limit int) ([]byte, error) {
-	content, _, err := readText(path, limit)
-	return content, err
-}
-
-// ReadYAML is like Read, but lets UTF-16 with a byte order mark through, since the YAML parser accepts that.
-func ReadYAML(path string, limit int) ([]byte, error) {
 	content, _, err := read(path, limit)
-	if err != nil || hasUTF16Mark(content) {
-		return content, err
-	}
-	return asText(path, content)
+	return content, err
 }
 
 // ReadSettled is like Read, but waits until the file has stopped changing.
 func ReadSettled(path string, limit int) ([]byte, error) {
 	for range 20 {
-		content, info, err := readText(path, limit)
+		content, info, err := read(path, limit)
 		if err != nil {
 			return nil, err
 		}
@@ -57,15 +51,7 @@ func ReadSettled(path string, limit int) ([]byte, error) {
 	return nil, fmt.Errorf("%s keeps changing: write it elsewhere and rename it into place", path)
 }
 
-func readText(path string, limit int) ([]byte, os.FileInfo, error) {
-	content, info, err := read(path, limit)
-	if err == nil {
-		content, err = asText(path, content)
-	}
-	return content, info, err
-}
-
-// read returns a file's bytes, and the file's state after its last byte was read.
+// read returns a file's text, and the file's state after its last byte was read.
 func read(path string, limit int) ([]byte, os.FileInfo, error) {
 	// Without O_NONBLOCK, opening a pipe waits for a writer.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -94,26 +80,18 @@ func read(path string, limit int) ([]byte, os.FileInfo, error) {
 		return nil, nil, err
 	}
 	info, err := file.Stat()
-	return content, info, err
+	return Text(content), info, err
 }
 
 // IsNull reports whether path is the null device.
 func IsNull(path string) bool { return os.SameFile(stat(path), stat(os.DevNull)) }
 
-func asText(path string, content []byte) ([]byte, error) {
-	if hasUTF16Mark(content) || startsLikeUTF16(content) {
-		return nil, fmt.Errorf("%s is encoded as UTF-16: save it as UTF-8", path)
-	}
-	return bytes.TrimPrefix(content, []byte("\uFEFF")), nil
-}
-
-// startsLikeUTF16 reports whether every other one of the first four bytes is zero, as it is for ASCII in UTF-16.
-func startsLikeUTF16(content []byte) bool {
-	return len(content) >= 4 && (content[0]|content[2] == 0 || content[1]|content[3] == 0)
-}
-
-func hasUTF16Mark(content []byte) bool {
-	return bytes.HasPrefix(content, []byte{0xFF, 0xFE}) || bytes.HasPrefix(content, []byte{0xFE, 0xFF})
+// Text decodes a file's bytes, which may also have come by way of a Secret or a ConfigMap. A byte order mark
+// chooses UTF-8 or UTF-16, and is dropped. Content without a mark stays as it is, byte for byte.
+func Text(content []byte) []byte {
+	// These decoders replace what is invalid, and never fail.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	return text
 }
 
 // ErrEmptyToken reports a token that holds nothing but whitespace.
@@ -132,15 +110,15 @@ func ReadToken(path string) (string, error) {
 	return token, nil
 }
 
-// CleanToken trims a bearer token and checks that it fits in an HTTP header.
+// CleanToken decodes and trims a bearer token, and checks that it fits in an HTTP header.
 func CleanToken(content []byte) (string, error) {
-	token := bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\uFEFF")))
+	token := bytes.TrimSpace(Text(content))
 	switch {
 	case len(token) == 0:
 		return "", ErrEmptyToken
 	case bytes.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return "", errors.New("the token holds a space, a line break or a character outside ASCII: " +
-			"store the token alone, on one line")
+			"store the token alone, on one line, as UTF-8")
 	}
 	return string(token), nil
 }

@@ -144,7 +144,7 @@ func invalid(subject string, err error) error {
 }
 
 func parse(path string) (*api.Config, error) {
-	content, err := files.ReadYAML(path, files.MaxKubeconfig)
+	content, err := files.Read(path, files.MaxKubeconfig)
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +171,7 @@ func (l *loader) inlineCluster(cluster *api.Cluster) error {
 	if _, err := parseProxy(cluster.ProxyURL); cluster.ProxyURL != "" && err != nil {
 		return err
 	}
-	if strings.Contains(cluster.Server, "@") {
+	if mayHoldUser(cluster.Server) {
 		return errors.New("its server's URL holds a user or a password: move them to the user's entry")
 	}
 	where := cmp.Or(cluster.CertificateAuthority, "certificate-authority-data")
@@ -185,6 +185,27 @@ func (l *loader) inlineCluster(cluster *api.Cluster) error {
 		return fmt.Errorf("%s: %w", where, err)
 	}
 	return nil
+}
+
+// mayHoldUser reports whether a server's address has an @ anywhere but in its path.
+// A password with a slash or a question mark can make an address unreadable, or can look like a query.
+func mayHoldUser(address string) bool {
+	if !strings.Contains(address, "@") {
+		return false
+	}
+	server, err := url.Parse(withScheme(address))
+	if err != nil || server.Host == "" || strings.HasSuffix(server.Host, ":") {
+		return true
+	}
+	return server.User != nil || strings.Contains(server.RawQuery+server.Fragment, "@")
+}
+
+// withScheme puts https:// before an address that has no scheme.
+func withScheme(address string) string {
+	if strings.Contains(address, "://") {
+		return address
+	}
+	return "https://" + address
 }
 
 func parseProxy(address string) (*url.URL, error) {
@@ -270,6 +291,6 @@ func (l *loader) inline(path *string, data *[]byte) (err error) {
 		*data, err = files.Read(*path, files.MaxPEM)
 		*path = ""
 	}
-	*data = withoutBOM(*data)
+	*data = files.Text(*data)
 	return err
 }

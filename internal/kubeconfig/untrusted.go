@@ -1,7 +1,6 @@
 package kubeconfig
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"encoding/base64"
@@ -38,9 +37,15 @@ var embeddedCA = regexp.MustCompile(`certificate-authority-data"?: *"?([A-Za-z0-
 // ErrProxy refuses a kubeconfig with a proxy-url, unless the operator has allowed proxies.
 var ErrProxy = errors.New("proxy-url would have another address dialled")
 
+const runsCode = "would run with credkeeper's own identity: use a token or a client certificate"
+
+// ErrExec refuses a kubeconfig whose user has a credential plugin.
+var ErrExec = errors.New("exec " + runsCode)
+
 // ParseUntrusted reads a kubeconfig that someone other than the operator wrote. It copies a few fields
 // of the current context, and opens no file. Its errors name each field that it refuses, and quote no value.
 func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
+	content = files.Text(content)
 	if err := checkSize(content); err != nil {
 		return nil, err
 	}
@@ -54,9 +59,9 @@ func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
 	}
 	config := &rest.Config{BearerToken: strings.TrimSpace(user.Token), TLSClientConfig: rest.TLSClientConfig{
 		ServerName: cluster.TLSServerName,
-		CAData:     withoutBOM(cluster.CertificateAuthorityData),
-		CertData:   withoutBOM(user.ClientCertificateData),
-		KeyData:    withoutBOM(user.ClientKeyData),
+		CAData:     files.Text(cluster.CertificateAuthorityData),
+		CertData:   files.Text(user.ClientCertificateData),
+		KeyData:    files.Text(user.ClientKeyData),
 	}}
 	errs := refusedFields(cluster, user)
 	if server, err := ParseServer(cluster.Server); err != nil {
@@ -122,7 +127,6 @@ func currentOf(file *api.Config) (*api.Cluster, *api.AuthInfo, error) {
 
 func refusedFields(cluster *api.Cluster, user *api.AuthInfo) (errs []error) {
 	const (
-		runsCode  = "would run with credkeeper's own identity: use a token or a client certificate"
 		readsFile = "names a file of credkeeper's own: " +
 			"embed the content, as `kubectl config view --flatten` does"
 		impersonates = "is impersonation: use that user's own credential"
@@ -132,7 +136,9 @@ func refusedFields(cluster *api.Cluster, user *api.AuthInfo) (errs []error) {
 			errs = append(errs, fmt.Errorf("%s %s", field, why))
 		}
 	}
-	refuse(user.Exec != nil, "exec", runsCode)
+	if user.Exec != nil {
+		errs = append(errs, ErrExec)
+	}
 	refuse(user.AuthProvider != nil, "auth-provider", runsCode)
 	refuse(cluster.CertificateAuthority != "", "certificate-authority", readsFile)
 	refuse(user.ClientCertificate != "", "client-certificate", readsFile)
@@ -149,15 +155,13 @@ func refusedFields(cluster *api.Cluster, user *api.AuthInfo) (errs []error) {
 
 // ParseServer takes an https URL, or a host with any port. Its errors complete a sentence about the address.
 func ParseServer(address string) (*url.URL, error) {
-	address = strings.TrimSpace(address)
-	if !strings.Contains(address, "://") {
-		address = "https://" + address
-	}
+	address = withScheme(strings.TrimSpace(address))
 	server, err := url.Parse(address)
 	switch {
 	case err == nil && server.Scheme == "http":
 		return nil, errors.New("begins with http://, which is not encrypted: use https://")
-	case err != nil || server.Scheme != "https" || server.Hostname() == "" || strings.ContainsAny(address, "@?#"):
+	case err != nil, server.Scheme != "https", server.Hostname() == "",
+		mayHoldUser(address), strings.ContainsAny(address, "?#"):
 		return nil, errors.New("is not an address such as https://host:6443, with no user and no query")
 	}
 	server.Path, server.RawPath = strings.TrimRight(server.Path, "/"), ""
@@ -198,6 +202,3 @@ func Expiry(config *rest.Config) time.Time {
 func SameServer(a, b *rest.Config) bool {
 	return a.Host == b.Host && a.ServerName == b.ServerName && fmt.Sprint(proxyOf(a)) == fmt.Sprint(proxyOf(b))
 }
-
-// withoutBOM removes a leading UTF-8 byte order mark.
-func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }

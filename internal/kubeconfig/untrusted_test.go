@@ -2,6 +2,7 @@ package kubeconfig
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"reflect"
 	"strings"
@@ -79,6 +80,43 @@ func TestUntrustedTakesWhatIsEmbedded(t *testing.T) {
 
 	config.BearerToken = "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp":2000000000}`)) + ".c2ln"
 	expect.Equal(t, "the earlier expiry", Expiry(config), time.Unix(2e9, 0))
+}
+
+// loadBothWays reads a kubeconfig as a file, and as the content of a Secret.
+func loadBothWays(t *testing.T, content []byte) (configs [2]*rest.Config, errs [2]error) {
+	configs[0], _, errs[0] = Source{Files: []string{testcert.File(t, string(content))}}.Load()
+	configs[1], errs[1] = ParseUntrusted(content, false)
+	return configs, errs
+}
+
+func TestAnAtSignIsTakenOnlyInThePath(t *testing.T) {
+	const server = "https://api.invalid:6443/clusters/admin@edge"
+	configs, errs := loadBothWays(t, fromSecret(fmt.Sprintf("server: %q", server), someToken))
+	for i, config := range configs {
+		expect.NoError(t, errs[i])
+		expect.Equal(t, "server", config.Host, server)
+	}
+	for _, user := range []string{
+		"https://me:hunter2", "me:hunter2", "https://hunter2", "https://me:hunter2/x", "https://me:/hunter2",
+		"https://me:1?hunter2", "https://me:1#hunter2", "https://me:%hunter2", "me:x://hunter2",
+	} {
+		_, errs := loadBothWays(t, fromSecret(fmt.Sprintf(`server: "%s@api.invalid/a@b"`, user), someToken))
+		for _, err := range errs {
+			expect.Error(t, err, "its server", "user")
+			expect.Equal(t, "a password quoted in: "+err.Error(), strings.Contains(err.Error(), "hunter2"), false)
+		}
+	}
+}
+
+func TestUTF16IsDecodedInAKubeconfigAndInWhatItEmbeds(t *testing.T) {
+	ca := testcert.NewCA(t, "ca").PEM
+	embedded := data("certificate-authority", testcert.UTF16(binary.LittleEndian, ca))
+	content := testcert.UTF16(binary.LittleEndian, string(fromSecret(someServer+", "+embedded, someToken)))
+	configs, errs := loadBothWays(t, []byte(content))
+	for i, config := range configs {
+		expect.NoError(t, errs[i])
+		expect.Equal(t, "CA", string(config.CAData), strings.ReplaceAll(ca, "\n", "\r\n"))
+	}
 }
 
 func FuzzParseUntrusted(f *testing.F) {

@@ -141,10 +141,6 @@ func TestRootCARefusesABadFile(t *testing.T) {
 	good := shared.CA.PEM
 	block, _ := pem.Decode(good)
 	_, key := shared.CA.Issue(t)
-	utf16 := []byte{0xff, 0xfe}
-	for _, b := range good {
-		utf16 = append(utf16, b, 0)
-	}
 	corrupt := pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes[10:]})
 	for name, file := range map[string]struct {
 		content []byte
@@ -155,7 +151,8 @@ func TestRootCARefusesABadFile(t *testing.T) {
 		"corrupt": {slices.Concat(good, corrupt), "corrupt"},
 		"key":     {slices.Concat(good, key), "private key"},
 		"binary":  {block.Bytes, `\bDER\b`},
-		"wide":    {utf16, "UTF-16"},
+		"no mark": {inUTF16(t, good)[2:], "UTF-16"},
+		"mixed":   {slices.Concat(inUTF16(t, good), key), "UTF-16"},
 		"huge":    {bytes.Repeat(good, 1+(1<<20)/len(good)), "large|MiB|bytes"},
 	} {
 		t.Run(name, func(t *testing.T) {
