@@ -41,13 +41,15 @@ func (o *Fleet) AddFlags(fs *pflag.FlagSet) {
 			"Lists the home cluster's namespaces that hold the targets' kubeconfig Secrets, or is '*' for all.")
 	fs.StringVar(&o.Selector, "fleet-selector", "",
 		"The label selector for the targets' Secrets. "+
-			"Defaults to credkeeper.dev/fleet-target=true, or to no selector with --fleet-source=cluster-api.")
+			"Defaults to credkeeper.dev/fleet-target=true in any letter case, "+
+			"or to no selector with --fleet-source=cluster-api.")
 	fs.StringVar(&o.Source, "fleet-source", SourceSecrets,
 		"Which Secrets are targets: 'secrets' for every Secret that matches the selector, "+
 			"or 'cluster-api' for only the CLUSTER-kubeconfig of each Cluster API cluster.")
 	fs.StringVar(&o.KubeconfigKey, "fleet-kubeconfig-key", "",
 		"The key of a target's Secret that holds the kubeconfig. "+
-			"Defaults to the first of kubeconfig, value, value.yaml, config, admin.svc and admin.conf.")
+			"Defaults to the first of kubeconfig, value, value.yaml, config, admin.svc and admin.conf, "+
+			"or else to the Secret's only key.")
 	fs.BoolVar(&o.AllowProxyURL, "fleet-allow-proxy-url", false, "Allow a proxy-url in a target's kubeconfig.")
 	o.Shard = Shard{Count: 1}
 	fs.Var(&o.Shard, "fleet-shard",

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/files"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
@@ -110,7 +112,7 @@ func parseRootCA(secret *corev1.Secret) (*bundle.Bundle, error) {
 	if !found {
 		return nil, nil
 	}
-	parsed, err := bundle.Parse(strings.TrimPrefix(string(content), "\uFEFF"))
+	parsed, err := bundle.Parse(string(files.Text(content)))
 	if err != nil {
 		return nil, fmt.Errorf("key %s: %w", rootCAKey, err)
 	}
@@ -124,6 +126,7 @@ func IsPaused(secret metav1.Object) bool {
 	return annotated && !strings.EqualFold(strings.TrimSpace(value), "false")
 }
 
+// kubeconfigKey finds the key that holds the kubeconfig.
 func (s Selection) kubeconfigKey(secret *corev1.Secret) (string, error) {
 	keys := kubeconfigKeys
 	if s.KubeconfigKey != "" {
@@ -131,6 +134,13 @@ func (s Selection) kubeconfigKey(secret *corev1.Secret) (string, error) {
 	}
 	if i := slices.IndexFunc(keys, func(key string) bool { return len(secret.Data[key]) > 0 }); i >= 0 {
 		return keys[i], nil
+	}
+	// Istio names the only key after the cluster.
+	others := slices.DeleteFunc(slices.Collect(maps.Keys(secret.Data)), func(key string) bool {
+		return key == rootCAKey || len(secret.Data[key]) == 0
+	})
+	if s.KubeconfigKey == "" && len(others) == 1 {
+		return others[0], nil
 	}
 	return "", fmt.Errorf("it has no kubeconfig under %s: put one there, or pass --fleet-kubeconfig-key",
 		strings.Join(keys, ", "))

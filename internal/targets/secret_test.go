@@ -36,6 +36,31 @@ func TestTheFirstKeyThatIsThereHoldsTheKubeconfig(t *testing.T) {
 	expect.Error(t, Selection{KubeconfigKey: "other"}.Parse(secret).Refusal, "no kubeconfig under other:")
 }
 
+func TestTheOnlyKeyHoldsTheKubeconfigUnderAnyName(t *testing.T) {
+	secret := &corev1.Secret{Data: map[string][]byte{rootCAKey: []byte("bundle")}}
+	expect.Error(t, Selection{}.Parse(secret).Refusal, "no kubeconfig under")
+	secret.Data["edge"] = kubeconfigFor("https://host", "", "token")
+	expect.NoError(t, Selection{}.Parse(secret).Refusal)
+	expect.Error(t, Selection{KubeconfigKey: "other"}.Parse(secret).Refusal, "no kubeconfig under other:")
+	secret.Data["lab"] = secret.Data["edge"]
+	expect.Error(t, Selection{}.Parse(secret).Refusal, "no kubeconfig under", "--fleet-kubeconfig-key")
+}
+
+func TestTheLabelTakesAnyLetterCase(t *testing.T) {
+	byLabel, bySelector := Selection{Namespaces: []string{"fleet"}, ShardCount: 1}, Selection{Selector: "team=a"}
+	for value, want := range map[string][2]bool{
+		"true": {true, false}, "True": {true, false}, "FALSE": {false, false}, "yes": {false, true}, "": {false, true},
+	} {
+		secret := &metav1.ObjectMeta{Labels: map[string]string{Label: value}}
+		expect.Equal(t, "a target, and mislabelled, by "+value,
+			[2]bool{byLabel.Includes(secret), byLabel.IsMislabelled(secret)}, want)
+		expect.Equal(t, "the same under the user's selector",
+			[2]bool{bySelector.Includes(secret), bySelector.IsMislabelled(secret)}, [2]bool{true, false})
+	}
+	expect.Equal(t, "the text on the Lease", byLabel.String(),
+		"the Secrets in fleet that match credkeeper.dev/fleet-target=true, shard 0/1")
+}
+
 func TestAnnotations(t *testing.T) {
 	for address, want := range map[string]string{"vc.team:443": "https://vc.team:443/prefix", "https://[::1]/other/": "https://[::1]/other"} {
 		config := Selection{}.Parse(annotated("credkeeper.dev/server", address)).Connection

@@ -44,7 +44,7 @@ type ReadFunc[R any] func(context.Context, *Clients) (*R, error)
 func ReadFleet[R any](ctx context.Context, fleet *Fleet, progressOut io.Writer, read ReadFunc[R]) (
 	FleetResults[R], error,
 ) {
-	names, err := fleet.Selection.List(ctx, fleet.Home.Metadata)
+	names, err := fleet.Selection.List(ctx, fleet.Home.Metadata, fleet.Home.Core)
 	if err != nil {
 		return nil, err
 	}

@@ -44,7 +44,7 @@ func (f *Fleet) connect(ctx context.Context, spec targets.Spec) (*Clients, error
 // connectByName connects to the target with the named Secret.
 // It lists the targets first, so that it never fetches the data of a Secret that is not a target.
 func (f *Fleet) connectByName(ctx context.Context, name cache.ObjectName) (*Clients, error) {
-	names, err := f.Selection.List(ctx, f.Home.Metadata)
+	names, err := f.Selection.List(ctx, f.Home.Metadata, f.Home.Core)
 	if err != nil {
 		return nil, err
 	}

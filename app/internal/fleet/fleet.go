@@ -86,6 +86,7 @@ type Fleet struct {
 type secretSummary struct {
 	uid              types.UID
 	isTarget, paused bool
+	mislabelled      bool
 }
 
 // New returns a Fleet. It sends no request.
@@ -125,9 +126,10 @@ func New(config Config) (*Fleet, error) {
 
 func (f *Fleet) summarize(secret *metav1.PartialObjectMetadata) secretSummary {
 	return secretSummary{
-		uid:      secret.UID,
-		isTarget: f.config.Selection.Includes(secret),
-		paused:   targets.IsPaused(secret),
+		uid:         secret.UID,
+		isTarget:    f.config.Selection.Includes(secret),
+		paused:      targets.IsPaused(secret),
+		mislabelled: f.config.Selection.IsMislabelled(secret),
 	}
 }
 

@@ -46,8 +46,10 @@ func (r *roster) sync(ctx context.Context, name cache.ObjectName) (loop.Result, 
 	summary, _ := r.fleet.secrets.Peek(name)
 	if !summary.isTarget {
 		r.forget(ctx, name)
+		r.reportLabel(ctx, name, summary)
 		return loop.Result{}, nil
 	}
+	r.reportLabel(ctx, name, summary)
 	// What the metadata tells must take effect however slow the read is.
 	switch m := r.members.Get(name); {
 	case m == nil:
@@ -60,7 +62,7 @@ func (r *roster) sync(ctx context.Context, name cache.ObjectName) (loop.Result, 
 	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	secret, err := r.fleet.client.Secrets(name.Namespace).Get(readCtx, name.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) || (err == nil && r.fleet.config.Selection.IsUserKubeconfig(secret)) {
 		r.forget(ctx, name)
 		return loop.Result{}, nil
 	}
@@ -76,6 +78,20 @@ func (r *roster) sync(ctx context.Context, name cache.ObjectName) (loop.Result, 
 	// Blocked keeps the loop from adding an Event to the member's. The cause is not wrapped,
 	// since a 429 would pause the worker, and other targets' pauses and deletions need no read.
 	return loop.Result{Blocked: true}, errors.New("reading the target's Secret: " + err.Error())
+}
+
+// reportLabel gives a mislabelled Secret an Event. Such a Secret has no member, and its data is never read.
+func (r *roster) reportLabel(ctx context.Context, name cache.ObjectName, summary secretSummary) {
+	key := name.String() + "/label"
+	if !summary.mislabelled {
+		r.problems.Resolve(key)
+		return
+	}
+	r.problems.Report(ctx, key, events.Problem{
+		About:   events.AboutSecret(name, summary.uid),
+		Reason:  reasonRefused,
+		Message: "This Secret is not a target: the label " + targets.Label + ` must be "true" or "false"`,
+	})
 }
 
 // parse reads a Secret, and refuses one that leaves no controller anything to do.

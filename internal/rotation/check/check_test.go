@@ -135,7 +135,7 @@ func TestPodsThatStartedTooEarlyAreGroupedByOwner(t *testing.T) {
 			runningPod("web-1", ownedBy("ReplicaSet", "web-abc")), runningPod("web-2", ownedBy("ReplicaSet", "web-abc")),
 			runningPod("db-0", ownedBy("StatefulSet", "db")), runningPod("odd-owner", ownedBy("DaemonSet", "x; echo")),
 			runningPod("job-1", ownedBy("Job", "job")), runningPod("job-2", ownedBy("Job", "job")),
-			runningPod("annotated", func(p *corev1.Pod) { p.Annotations[reloadsCA] = "true" }),
+			runningPod("annotated", func(p *corev1.Pod) { p.Annotations[reloadsCA] = "True" }),
 			runningPod("sub-path", func(p *corev1.Pod) {
 				p.Annotations[reloadsCA], p.Spec.Containers[0].VolumeMounts[0].SubPath = "true", "ca.crt"
 			}),

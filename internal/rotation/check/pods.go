@@ -100,7 +100,7 @@ func readsCAOnce(pod *corev1.Pod, container corev1.Container) bool {
 			return volume.Name == mount.Name && holdsCA(volume)
 		})
 		isSubPath := mount.SubPath != "" || mount.SubPathExpr != ""
-		if mountsCA && (isSubPath || pod.Annotations[reloadsCA] != "true") {
+		if mountsCA && (isSubPath || !strings.EqualFold(pod.Annotations[reloadsCA], "true")) {
 			return true
 		}
 	}
