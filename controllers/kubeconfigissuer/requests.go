@@ -70,9 +70,7 @@ func NewRequests(home controllers.Env, config RequestsConfig) (*Requests, error)
 		return nil, err
 	}
 	r.cache.onChange(r.changed)
-	r.renewer.Renewals, err = renewal.RegisterMetrics(
-		r.watchdog.controller, home.Metrics, "credkeeper_kubeconfig_issuer", r.statuses)
-	return r, err
+	return r, r.registerMetrics()
 }
 
 // connect makes three clients, each with a rate limit of its own that all targets share.
@@ -100,21 +98,4 @@ func (r *Requests) written(secret *corev1.Secret) {
 	r.cache.recordWrite(secret)
 	r.watchdog.checks.Add(name)
 	r.router.queueAnchorsOf(name)
-}
-
-// statuses returns how each request of this process stands, for the metrics.
-func (r *Requests) statuses(*watchdogState) (all []renewal.Status) {
-	now := r.env.Clock.Now()
-	for _, name := range r.cache.secrets.Names() {
-		asked := r.cache.get(name)
-		if !r.cache.config.owns(name, asked) {
-			continue
-		}
-		status := r.router.trackerOf(asked.target).StatusAt(name, asked.Secret, now)
-		if asked.flaws != "" {
-			status.State = renewal.Invalid
-		}
-		all = append(all, status)
-	}
-	return all
 }

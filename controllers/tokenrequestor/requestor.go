@@ -3,6 +3,7 @@
 package tokenrequestor
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -92,8 +93,8 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		Clock:   env.Clock,
 		OnWrite: func(s *corev1.Secret) { r.secrets.Of(s.Namespace).RecordWrite(s) },
 	}
-	r.renewer.Renewals, err = renewal.RegisterMetrics(controller, env.Metrics, "credkeeper_token_requestor", r.statuses)
-	return controller, err
+	r.renewer.Renewals, err = renewal.RegisterMetrics(controller, env.Metrics, metricPrefix, r.statuses)
+	return controller, errors.Join(err, env.Metrics.Register(r.unhealthyCollector(controller)))
 }
 
 // watch follows the Secrets that ask for a token, and their namespaces' accounts unless those are too many.
@@ -113,12 +114,4 @@ func (r *requestor) watch() (err error) {
 func (r *requestor) cached(name cache.ObjectName) renewal.Secret {
 	summary, _ := r.secrets.Peek(name)
 	return summary.Secret
-}
-
-func (r *requestor) statuses(tracker *renewal.Tracker) (all []renewal.Status) {
-	now := r.renewer.Clock.Now()
-	for _, name := range r.secrets.Names() {
-		all = append(all, tracker.StatusAt(name, r.cached(name), now))
-	}
-	return all
 }

@@ -1,5 +1,6 @@
 # A Prometheus rule file, which is also the spec of the chart's PrometheusRule.
 # One installation is one pair of namespace and job, and only a fleet has the label target.
+# The label secret_namespace is that of the Secrets that an alert is about.
 # `make generate` copies the comment above each alert into docs/reference/metrics.md.
 groups:
   - name: credkeeper
@@ -39,7 +40,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Syncs of {{ $labels.controller }} keep failing."
+          summary: "Syncs of {{ $labels.controller }} keep failing{{ with $labels.target }} in {{ . }}{{ end }}."
       # A published certificate has under 30 days left. Rotate the CA. If you already have, drop the old certificate
       # from the bundle.
       - alert: CredkeeperRootCAExpiring
@@ -48,7 +49,7 @@ groups:
           - time() < 30 * 86400
         labels: {severity: warning}
         annotations:
-          summary: "The root CA {{ $labels.subject }} has expired, or will within 30 days."
+          summary: "The root CA {{ $labels.subject }}{{ with $labels.target }} in {{ . }}{{ end }} has expired, or will within 30 days."
       # Some namespaces lack the current bundle, and `credkeeper status` names them. Look in the Events and the log
       # for a hold, another writer or missing RBAC.
       - alert: CredkeeperNamespacesBehind
@@ -56,7 +57,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} namespaces lack the current root CA bundle."
+          summary: "{{ $value }} namespaces{{ with $labels.target }} in {{ . }}{{ end }} lack the current root CA bundle."
       # Some namespaces refuse the bundle. Their Events give the cause: an immutable ConfigMap, a full quota, an
       # admission policy or a dead webhook.
       - alert: CredkeeperNamespacesBlocked
@@ -64,14 +65,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} namespaces refuse the root CA bundle."
+          summary: "{{ $value }} namespaces{{ with $labels.target }} in {{ . }}{{ end }} refuse the root CA bundle."
       # The published bundle does not verify an API server. The Event names the server and its issuer. Publish that
       # CA, or give the server a certificate from a published CA.
       - alert: CredkeeperRootCALockout
         expr: max by (namespace, job, target) (credkeeper_root_ca_lockout) == 1
         labels: {severity: critical}
         annotations:
-          summary: The published root CA does not verify an API server, so pods are locked out.
+          summary: "The published root CA does not verify an API server{{ with $labels.target }} in {{ . }}{{ end }}, so pods are locked out."
       # The guard holds back a new bundle, and the Event says why. Put the old CA back in the bundle until every API
       # server has its new certificate.
       - alert: CredkeeperRootCAHeld
@@ -79,7 +80,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A new root CA bundle is held back, because it would lock pods out of the API server.
+          summary: "A new root CA bundle{{ with $labels.target }} for {{ . }}{{ end }} is held back, because it would lock pods out of the API server."
       # credkeeper has paused because another publisher writes a different bundle. Give both the same bundle, or turn
       # the other off: see docs/guides/take-over-from-kcm.md.
       - alert: CredkeeperRootCAContested
@@ -87,7 +88,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.field_manager }} publishes another root CA bundle, so credkeeper stands down."
+          summary: "{{ $labels.field_manager }} publishes another root CA bundle{{ with $labels.target }} in {{ . }}{{ end }}, so credkeeper stands down."
       # The Prometheus token is rejected or missing. Put a valid token in its Secret or file. Check its audience, and
       # which permissions Prometheus' proxy demands.
       - alert: CredkeeperPrometheusTokenRejected
@@ -103,16 +104,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: credkeeper gets no query result from the Prometheus that it calls.
-      # The Prometheus token has under 5 minutes left, or has under a day left and has not changed for a day. Replace
-      # it, or fix whatever should renew it.
+      # The Prometheus token has under 5 minutes left, or is late: it has under 2.4 hours left and has not changed for a
+      # day, or under a day left and has not changed for 9 days. Replace it, or fix whatever should renew it.
       - alert: CredkeeperPrometheusTokenExpiring
-        # The kubelet renews an hour's token with 12 minutes left, so only a token that has not
-        # changed for a day gets a day's notice.
+        # Either pair of times proves that the token is in the last tenth of its life.
         expr: |
           min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 300
           or (
             min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0)
             == min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds offset 1d)
+          ) - time() < 8640
+          or (
+            min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0)
+            == min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds offset 9d)
           ) - time() < 86400
         for: 1m
         labels: {severity: warning}
@@ -121,33 +125,40 @@ groups:
       # A request for a token is failing or invalid. The Event on its Secret names the annotation, the account or the
       # failure.
       - alert: CredkeeperTokenRenewalsFailing
-        expr: max by (namespace, job, target, state) (credkeeper_token_requestor_secrets{state=~"failing|invalid"}) > 0
+        expr: max by (namespace, job, target, secret_namespace, state) (credkeeper_token_requestor_unhealthy_secrets)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} Secrets get no new token: they are {{ $labels.state }}."
+          summary: "{{ $value }} Secrets of the namespace {{ $labels.secret_namespace }}{{ with $labels.target }} in {{ . }}{{ end }} get no new token: they are {{ $labels.state }}."
       # A requested token has under a minute left, so its users are about to be refused. Read the Event on its Secret.
       # Remove the label from a Secret that is no longer used.
       - alert: CredkeeperRequestedTokenExpiring
         # The shortest token is renewed with 96 s or more left.
-        expr: min by (namespace, job, target) (credkeeper_token_requestor_nearest_expiry_timestamp_seconds > 0) - time() < 60
+        expr: |
+          min by (namespace, job, target, secret_namespace) (credkeeper_token_requestor_unhealthy_expiry_timestamp_seconds)
+          - time() < 60
         labels: {severity: warning}
         annotations:
-          summary: A requested token is about to expire, or has, and was not renewed.
+          summary: "A requested token of the namespace {{ $labels.secret_namespace }}{{ with $labels.target }} in {{ . }}{{ end }} is about to expire, or has, and was not renewed."
       # A request for a kubeconfig is failing or invalid. The Event on its Secret says why.
       - alert: CredkeeperKubeconfigRenewalsFailing
-        expr: max by (namespace, job, state) (credkeeper_kubeconfig_issuer_secrets{state=~"failing|invalid"}) > 0
+        expr: |
+          max by (namespace, job, target, secret_namespace, state) (credkeeper_kubeconfig_issuer_unhealthy_secrets)
+          unless on (namespace, job, target) credkeeper_fleet_target_paused
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Secrets get no new kubeconfig: they are {{ $labels.state }}."
+          summary: "{{ $value }} Secrets of the namespace {{ $labels.secret_namespace }} get no new kubeconfig{{ with $labels.target }} for {{ . }}{{ end }}: they are {{ $labels.state }}."
       # An issued kubeconfig has under a minute left. Read the Event on its Secret. If it is a target's own
       # credential, run `credkeeper join` again.
       - alert: CredkeeperIssuedKubeconfigExpiring
-        expr: min by (namespace, job) (credkeeper_kubeconfig_issuer_nearest_expiry_timestamp_seconds > 0) - time() < 60
+        expr: |
+          min by (namespace, job, target, secret_namespace) (credkeeper_kubeconfig_issuer_unhealthy_expiry_timestamp_seconds)
+          - time() < 60
+          unless on (namespace, job, target) credkeeper_fleet_target_paused
         labels: {severity: warning}
         annotations:
-          summary: An issued kubeconfig is about to expire, or has, and was not renewed.
+          summary: "A kubeconfig{{ with $labels.target }} for {{ . }}{{ end }} in the namespace {{ $labels.secret_namespace }} is about to expire, or has, and was not renewed."
       # A changed file cannot be used, and the log says why. Fix it before a pod restarts, because a broken file can
       # stop the daemon from starting.
       - alert: CredkeeperFileReloadFailing
@@ -163,7 +174,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The clocks of credkeeper and its {{ $labels.connection }} API server differ by {{ $value | humanizeDuration }}."
+          summary: "The clocks of credkeeper and its {{ $labels.connection }} API server{{ with $labels.target }} in {{ . }}{{ end }} differ by {{ $value | humanizeDuration }}."
       # A target is not served, and the Events on its Secret say why. Pause a cluster that is meant to be off.
       - alert: CredkeeperFleetTargetDown
         expr: max by (namespace, job, target) (credkeeper_fleet_target_up) == 0
@@ -173,22 +184,38 @@ groups:
           summary: "The cluster {{ $labels.target }} is not served."
       # Some part of a target's Secret is invalid, and its Event names the field. Fix it before the leader changes.
       - alert: CredkeeperFleetTargetRefused
-        expr: max by (namespace, job, target) (credkeeper_fleet_target_refused) == 1
+        expr: |
+          max by (namespace, job, target) (credkeeper_fleet_target_refused) == 1
+          unless on (namespace, job, target) credkeeper_fleet_target_paused
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "credkeeper cannot use all of the Secret {{ $labels.target }}."
-      # A target's credential has under a minute left, or has under 4 days left and has not changed for a day. Put a
-      # new one in its Secret, or fix whatever should renew it.
+      # A target's credential is late: it is in the last tenth of its life and has under 4 days left, or it has under a
+      # minute left. Put a new one in its Secret, or fix whatever should renew it.
       - alert: CredkeeperFleetCredentialExpiring
-        # A short-lived credential that is renewed is never far from its expiry, so only one that
-        # has not changed for a day gets four days' notice.
+        # Owners renew at different points: Cluster API after half of the life, and the kubelet after 80%.
+        # A credential that does not tell when it was issued is judged by how long it has not changed.
         expr: |
-          max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds) - time() < 60
-          or (
-            max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
-            == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 1d)
-          ) - time() < 4 * 86400
+          (
+            max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds) - time() < 60
+            or max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds) - time() < clamp_max(
+              max by (namespace, job, target) (
+                credkeeper_fleet_target_credential_expiry_timestamp_seconds
+                - credkeeper_fleet_target_credential_issue_timestamp_seconds
+              ) / 10,
+              4 * 86400
+            )
+            or (
+              max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
+              == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 1d)
+            ) - time() < 8640
+            or (
+              max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
+              == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 9d)
+            ) - time() < 86400
+          )
+          unless on (namespace, job, target) credkeeper_fleet_target_paused
         labels: {severity: warning}
         annotations:
           summary: "The credential for {{ $labels.target }} is about to expire, or has, and nothing has renewed it."

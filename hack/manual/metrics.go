@@ -58,7 +58,8 @@ func describeLabels(family *dto.MetricFamily) string {
 	var labels []string
 	for _, name := range slices.Sorted(maps.Keys(valuesByLabel)) {
 		label := code(name)
-		if enumeratedLabels.Has(name) {
+		// The metrics of unhealthy Secrets have series only for the states that occur.
+		if enumeratedLabels.Has(name) && !strings.Contains(family.GetName(), "_unhealthy_") {
 			label += " (" + strings.Join(sets.List(valuesByLabel[name]), ", ") + ")"
 		}
 		labels = append(labels, label)

@@ -14,6 +14,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"time"
@@ -27,10 +28,13 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
+	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
 // daemonCommand makes this program run the daemon, so that each scrape has a process of its own.
 const daemonCommand = "daemon"
+
+const longAgo = "2000-01-01T00:00:00Z"
 
 // scrapeBothModes runs the daemon against an API server in memory: once for one cluster with every controller on,
 // and once for a fleet of one target.
@@ -43,8 +47,8 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 	defer server.Close()
 
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	// The fleet exports a credential's expiry only if the credential has one.
-	token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp": 4000000000}`)) + ".e30"
+	// The fleet exports a credential's times only if the credential has them.
+	token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"iat": 1, "exp": 4000000000}`)) + ".e30"
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
 		CurrentContext: "fake",
 		Contexts:       map[string]*clientcmdapi.Context{"fake": {Cluster: "fake", AuthInfo: "fake"}},
@@ -62,6 +66,10 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 			},
 			Data: map[string][]byte{"kubeconfig": kubeconfig},
 		},
+		// Some series exist only for a paused target, or for a request that is not fresh.
+		marked("fleet", "credkeeper.dev/fleet-target", "credkeeper.dev/paused", "true"),
+		marked("default", "credkeeper.dev/token-request", tokenrequest.ExpiresAtAnnotation, longAgo),
+		marked("default", "credkeeper.dev/kubeconfig-request", tokenrequest.ExpiresAtAnnotation, longAgo),
 	)
 
 	dir, err := os.MkdirTemp("", "manual")
@@ -80,7 +88,11 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 	}
 
 	ofCluster, err = scrapeDaemon(ctx,
-		[]string{"credkeeper_root_ca_certificate_expiry_timestamp_seconds", "leader_election_master_status"},
+		[]string{
+			"credkeeper_root_ca_certificate_expiry_timestamp_seconds", "leader_election_master_status",
+			"credkeeper_token_requestor_unhealthy_expiry_timestamp_seconds",
+			"credkeeper_kubeconfig_issuer_unhealthy_expiry_timestamp_seconds",
+		},
 		"--kubeconfig="+kubeconfigFile, "--root-ca-file="+caFile,
 		"--controllers=*,token-requestor,bootstrapsigner,kubeconfig-issuer",
 		"--token-requestor-namespaces=default", "--kubeconfig-issuer-namespaces=default",
@@ -90,9 +102,22 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 		return nil, nil, err
 	}
 	ofFleet, err = scrapeDaemon(ctx,
-		[]string{"credkeeper_fleet_target_credential_expiry_timestamp_seconds", "credkeeper_fleet_target_up"},
+		[]string{
+			"credkeeper_fleet_target_credential_expiry_timestamp_seconds",
+			"credkeeper_fleet_target_up", "credkeeper_fleet_target_paused",
+		},
 		"--kubeconfig="+kubeconfigFile, "--fleet-namespaces=fleet", "--secure-port=0")
 	return ofCluster, ofFleet, err
+}
+
+// marked returns an empty Secret that has one label, after which it is named, and one annotation.
+func marked(namespace, label, annotation, value string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+		Namespace:   namespace,
+		Name:        path.Base(label),
+		Labels:      map[string]string{label: "true"},
+		Annotations: map[string]string{annotation: value},
+	}}
 }
 
 // scrapeDaemon starts the daemon, and returns its metrics once those that appear last are there.

@@ -190,12 +190,18 @@ func checkCredentials(config *rest.Config) error {
 // Expiry returns when a configuration's token or client certificate expires, whichever is first.
 // It returns zero if neither has a known expiry.
 func Expiry(config *rest.Config) time.Time {
-	expiry := jwt.Expiry(config.BearerToken)
+	_, expiry := Lifetime(config)
+	return expiry
+}
+
+// Lifetime is Expiry, together with when that credential was issued. The first is zero if the credential does not tell.
+func Lifetime(config *rest.Config) (issued, expiry time.Time) {
+	expiry = jwt.Expiry(config.BearerToken)
 	chain, err := certutil.ParseCertsPEM(config.CertData)
 	if err == nil && (expiry.IsZero() || chain[0].NotAfter.Before(expiry)) {
-		return chain[0].NotAfter
+		return chain[0].NotBefore, chain[0].NotAfter
 	}
-	return expiry
+	return jwt.IssuedAt(config.BearerToken), expiry
 }
 
 // SameServer reports whether two configurations reach the same server in the same way.

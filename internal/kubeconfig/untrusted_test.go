@@ -77,9 +77,13 @@ func TestUntrustedTakesWhatIsEmbedded(t *testing.T) {
 	expect.NoError(t, err)
 	expect.Equal(t, "server", []string{config.Host, config.ServerName, proxyOf(config).Host}, []string{"https://api.invalid:6443/k8s", "inner", "proxy.invalid"})
 	expect.Equal(t, "expiry", Expiry(config), client.Certificate.NotAfter)
+	issued, _ := Lifetime(config)
+	expect.Equal(t, "the certificate's start", issued, client.Certificate.NotBefore)
 
-	config.BearerToken = "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp":2000000000}`)) + ".c2ln"
+	config.BearerToken = "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"iat":1e9,"exp":2e9}`)) + ".c2ln"
 	expect.Equal(t, "the earlier expiry", Expiry(config), time.Unix(2e9, 0))
+	issued, _ = Lifetime(config)
+	expect.Equal(t, "the token's start", issued, time.Unix(1e9, 0))
 }
 
 // loadBothWays reads a kubeconfig as a file, and as the content of a Secret.

@@ -43,9 +43,12 @@ func TestChartRunsAFleetInShards(t *testing.T) {
 	served := harness.TargetSecret(t, clusters, "served", target.User(t, user))
 	served.Data["root-ca.crt"] = append(expiringCA(t), target.CA.PEM...)
 	home.PutSecret(t, served)
-	claims := base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"exp":%d}`, time.Now().Unix()))
+	claims := base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"iat":1,"exp":%d}`, time.Now().Unix()))
 	home.WaitForEvent(t, home.PutSecret(t, harness.TargetSecret(t, clusters, "expired", target.WithToken("e30."+claims+".c2ln"))), "TargetUnreachable")
 	home.PutSecret(t, harness.TargetSecret(t, clusters, "refused", target.WithToken("")))
+	paused := harness.TargetSecret(t, clusters, "paused", target.WithToken(""))
+	paused.Annotations["credkeeper.dev/paused"] = "true"
+	home.PutSecret(t, paused)
 	target.expectCleaning(t, kubeSystem)
 	target.expectPublishing(t, target.Namespace(t), served.Data["root-ca.crt"])
 	target.expectTracking(t, user)
@@ -58,7 +61,8 @@ func TestChartRunsAFleetInShards(t *testing.T) {
 	p.waitFor(t, `ALERTS{alertname="CredkeeperFleetTargetDown", target="clusters/expired"}`)
 	p.waitFor(t, `ALERTS{alertname="CredkeeperFleetCredentialExpiring", target="clusters/expired", alertstate="firing"}`)
 	p.waitFor(t, `ALERTS{alertname="CredkeeperFleetTargetRefused", target="clusters/refused"}`)
-	p.waitFor(t, `absent(ALERTS{alertname=~"CredkeeperFleet.*", target=~"|clusters/served"})`)
+	p.waitFor(t, `credkeeper_fleet_target_paused{target="clusters/paused"}`)
+	p.waitFor(t, `absent(ALERTS{alertname=~"CredkeeperFleet.*", target=~"|clusters/served|clusters/paused"})`)
 	p.expectSeries(t, "clusters/served", func(selector string) bool {
 		return strings.Contains(selector, "_fleet_") || (strings.Contains(selector, "target=") && !strings.Contains(selector, "requestor"))
 	})

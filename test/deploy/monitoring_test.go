@@ -147,8 +147,6 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 	assert.Zero(t, p.count(t, `ALERTS{alertname!~"CredkeeperRootCAExpiring|CredkeeperPrometheusTokenRejected"}`))
 	assert.Empty(t, s.Requests(t, harness.Query{User: s.user(), Code: http.StatusForbidden}))
 
-	p.expectSeries(t, ".*", func(selector string) bool { return !strings.Contains(selector, "_fleet_") })
-
 	abandoned := harness.RequestSecret(s.namespace, "abandoned", "absent", "token")
 	abandoned.Annotations["credkeeper.dev/token-expires-at"] = harness.In(0)
 	s.PutSecret(t, abandoned)
@@ -159,6 +157,8 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 	s.PutSecret(t, unserved)
 	p.waitFor(t, `ALERTS{alertname="CredkeeperKubeconfigRenewalsFailing", state="invalid"}`)
 	p.waitFor(t, `ALERTS{alertname="CredkeeperIssuedKubeconfigExpiring", alertstate="firing"}`)
+	p.waitFor(t, `count(ALERTS{secret_namespace="addons"}) == 4`)
+	p.expectSeries(t, ".*", func(selector string) bool { return !strings.Contains(selector, "_fleet_") })
 
 	s.run(t, "kubectl", "delete", "clusterrolebinding", "credkeeper:addons:root-ca-publisher")
 	s.expectAccess(t, s.user(), false, action{Verb: "create", Resource: "configmaps", Namespace: s.namespace})

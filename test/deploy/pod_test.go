@@ -47,6 +47,12 @@ func (s site) startReplicaOf(t *testing.T, deployment string) replica {
 		moves = append(moves, mount.MountPath+"/", s.project(t, pod.Volumes[i].Projected)+"/")
 	}
 
+	for _, variable := range container.Env {
+		if from := variable.ValueFrom; from != nil && from.FieldRef != nil && from.FieldRef.FieldPath == "metadata.namespace" {
+			moves = append(moves, "$("+variable.Name+")", s.namespace)
+		}
+	}
+
 	var r replica
 	args := []string{"--kubeconfig=" + harness.Kubeconfig(t, s.WithToken(s.Token(t, s.namespace, pod.ServiceAccountName)))}
 	for _, arg := range container.Args {

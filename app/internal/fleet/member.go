@@ -48,6 +48,7 @@ type member struct {
 type memberSummary struct {
 	phase            phase
 	refused          bool
+	credentialIssued time.Time
 	credentialExpiry time.Time
 	// metrics has the series of the target's controllers. It is nil unless they run.
 	metrics prometheus.Collector
@@ -175,6 +176,7 @@ func (m *member) publishSummary() {
 	summary := &memberSummary{
 		phase:            m.state.phase,
 		refused:          m.state.problems.anyRefused(),
+		credentialIssued: m.state.inEffect.credentialIssued,
 		credentialExpiry: m.state.inEffect.credentialExpiry,
 	}
 	if m.state.instance == instanceRunning {

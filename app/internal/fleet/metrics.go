@@ -10,8 +10,10 @@ const targetLabel = "target"
 
 // collector has the fleet's own gauges.
 type collector struct {
-	fleet                                *Fleet
-	shards, targets, up, refused, expiry *prometheus.Desc
+	fleet           *Fleet
+	shards, targets *prometheus.Desc
+	// A target has either up or paused.
+	up, paused, refused, issued, expiry *prometheus.Desc
 }
 
 func newCollector(f *Fleet) *collector {
@@ -24,7 +26,10 @@ func newCollector(f *Fleet) *collector {
 		targets: describe("targets", "This shard's targets by state; 0 on a standby.", "state"),
 		up: describe("target_up",
 			"1 while all of a target's controllers are at work. Absent while it is paused.", targetLabel),
+		paused:  describe("target_paused", "1 while a target is paused, and absent otherwise.", targetLabel),
 		refused: describe("target_refused", "1 while some part of a target's Secret cannot be used.", targetLabel),
+		issued: describe("target_credential_issue_timestamp_seconds",
+			"When the credential for a target was issued, if it tells.", targetLabel),
 		expiry: describe("target_credential_expiry_timestamp_seconds",
 			"When the credential for a target expires, if it tells.", targetLabel),
 	}
@@ -32,7 +37,7 @@ func newCollector(f *Fleet) *collector {
 
 // Describe implements prometheus.Collector.
 func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{c.shards, c.targets, c.up, c.refused, c.expiry} {
+	for _, description := range []*prometheus.Desc{c.shards, c.targets, c.up, c.paused, c.refused, c.issued, c.expiry} {
 		descriptions <- description
 	}
 }
@@ -46,10 +51,15 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	for _, m := range c.fleet.members() {
 		summary, name := m.summary.Load(), m.name.String()
 		counts[summary.phase]++
-		if summary.phase != phasePaused {
+		if summary.phase == phasePaused {
+			gauge(c.paused, 1, name)
+		} else {
 			gauge(c.up, oneIf(summary.phase == phaseServing), name)
 		}
 		gauge(c.refused, oneIf(summary.refused), name)
+		if !summary.credentialIssued.IsZero() {
+			gauge(c.issued, summary.credentialIssued.Unix(), name)
+		}
 		if !summary.credentialExpiry.IsZero() {
 			gauge(c.expiry, summary.credentialExpiry.Unix(), name)
 		}

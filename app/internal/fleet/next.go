@@ -152,7 +152,7 @@ func (s memberState) accept() memberState {
 }
 
 func (s memberState) takeEffect() memberState {
-	s.inEffect.credentialExpiry = kubeconfig.Expiry(s.valid.Connection)
+	s.inEffect.credentialIssued, s.inEffect.credentialExpiry = kubeconfig.Lifetime(s.valid.Connection)
 	s.problems[aboutCredentials] = problem{}
 	s.inEffect.rootCARefusal = s.valid.RootCARefusal
 	if s.valid.RootCARefusal != nil {

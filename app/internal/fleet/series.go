@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// maxSeries is how many series a target's controllers may show. With the fleet's own three, that makes 40.
-	maxSeries = 37
+	// maxSeries is how many series a target's controllers may show. With the fleet's own four, that makes 40.
+	maxSeries = 36
 	// maxCertificates is how many of a bundle's expiries are shown, the soonest first.
 	maxCertificates   = 4
 	certificateExpiry = "credkeeper_root_ca_certificate_expiry_timestamp_seconds"

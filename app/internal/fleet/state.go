@@ -70,8 +70,8 @@ type memberState struct {
 // effects are the parts of a Secret that count only once its credentials are in use.
 // Before any connection has been accepted they apply at once, since no instance runs until a probe succeeds.
 type effects struct {
-	// credentialExpiry is zero if the credential does not tell.
-	credentialExpiry time.Time
+	// credentialIssued and credentialExpiry are zero if the credential does not tell.
+	credentialIssued, credentialExpiry time.Time
 	// rootCA is the last valid bundle for this server, or nil. rootCARefusal says why a newer one is not used.
 	rootCA        *bundle.Bundle
 	rootCARefusal error
