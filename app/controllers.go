@@ -211,6 +211,7 @@ func kubeconfigIssuerRow() row {
 				namespaces = member.AccountNamespaces
 			}
 			o.KubeconfigIssuer.AccountNamespaces = onlyInScope(namespaces, member.Namespace)
+			o.KubeconfigIssuer.CANamespace = member.CANamespace
 		},
 		grants: kubeconfigIssuerGrants,
 		load:   loadKubeconfigIssuer,

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"slices"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -109,7 +110,8 @@ func bootstrapSignerGrants(o *options.Options) []rbac.Grant {
 }
 
 func kubeconfigIssuerGrants(o *options.Options) []rbac.Grant {
-	grants := []rbac.Grant{rbac.In(metav1.NamespaceSystem, "kubeconfig-issuer-ca",
+	caNamespace := cmp.Or(o.KubeconfigIssuer.CANamespace, metav1.NamespaceSystem)
+	grants := []rbac.Grant{rbac.In(caNamespace, "kubeconfig-issuer-ca",
 		rbac.AllowNamed("configmaps", bundle.ConfigMapName, "get", "list", "watch"),
 	)}
 	for _, namespace := range o.KubeconfigIssuer.AccountNamespaces {

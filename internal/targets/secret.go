@@ -25,9 +25,11 @@ import (
 const (
 	// NamespaceAnnotation confines a target to one namespace.
 	NamespaceAnnotation = "credkeeper.dev/target-namespace"
-	pausedAnnotation    = "credkeeper.dev/paused"
-	serverAnnotation    = issued.ServerAnnotation
-	rootCAKey           = "root-ca.crt"
+	// CANamespaceAnnotation names the namespace whose root CA the issuer follows, in place of kube-system.
+	CANamespaceAnnotation = "credkeeper.dev/ca-namespace"
+	pausedAnnotation      = "credkeeper.dev/paused"
+	serverAnnotation      = issued.ServerAnnotation
+	rootCAKey             = "root-ca.crt"
 )
 
 // MaxAccountNamespaces bounds the watches that one Secret can ask for.
@@ -47,6 +49,8 @@ type Spec struct {
 	Namespace string
 	// AccountNamespaces are those whose accounts may be issued. The list is nil if the Secret does not say.
 	AccountNamespaces []string
+	// CANamespace is empty unless the issuer must follow the root CA of another namespace than kube-system.
+	CANamespace string
 	// RootCA is the bundle under the key root-ca.crt. If that is invalid, RootCARefusal says why.
 	RootCA        *bundle.Bundle
 	RootCARefusal error
@@ -65,28 +69,30 @@ func (s Selection) Parse(secret *corev1.Secret) Spec {
 	if connectionErr == nil {
 		spec.Connection, connectionErr = s.connection(key, secret.Data[key], server)
 	}
-	var namespaceErr, accountsErr error
-	spec.Namespace, namespaceErr = parseNamespace(secret)
+	var namespaceErr, caNamespaceErr, accountsErr error
+	spec.Namespace, namespaceErr = parseNamespace(secret, NamespaceAnnotation)
+	spec.CANamespace, caNamespaceErr = parseNamespace(secret, CANamespaceAnnotation)
 	spec.AccountNamespaces, accountsErr = parseAccountNamespaces(secret)
-	spec.Refusal = errors.Join(connectionErr, namespaceErr, accountsErr)
+	spec.Refusal = errors.Join(connectionErr, namespaceErr, caNamespaceErr, accountsErr)
 	if spec.Refusal != nil {
 		spec.Connection = nil
 	}
 	spec.RootCA, spec.RootCARefusal = parseRootCA(secret)
-	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %v",
-		spec.AccountNamespaces, spec.Paused, spec.HasRootCA(), server, spec.Namespace,
+	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %q %v",
+		spec.AccountNamespaces, spec.Paused, spec.HasRootCA(), server, spec.Namespace, spec.CANamespace,
 		secret.Data[key], secret.Data[rootCAKey], spec.Refusal))
 	return spec
 }
 
 func isNamespace(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 }
 
-// parseNamespace returns "" for a target that is not confined. An empty annotation is an error, and does not mean all.
-func parseNamespace(secret *corev1.Secret) (string, error) {
-	value, confined := secret.Annotations[NamespaceAnnotation]
+// parseNamespace reads an annotation that names a namespace, and returns "" without the annotation.
+// An empty annotation is an error, and does not mean all.
+func parseNamespace(secret *corev1.Secret, annotation string) (string, error) {
+	value, annotated := secret.Annotations[annotation]
 	namespace := strings.TrimSpace(value)
-	if confined && !isNamespace(namespace) {
-		return namespace, fmt.Errorf("the annotation %s must name one namespace, or be removed", NamespaceAnnotation)
+	if annotated && !isNamespace(namespace) {
+		return namespace, fmt.Errorf("the annotation %s must name one namespace, or be removed", annotation)
 	}
 	return namespace, nil
 }

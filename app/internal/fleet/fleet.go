@@ -60,13 +60,17 @@ type Settings struct {
 	Namespace string
 	// AccountNamespaces is nil unless the Secret says which accounts may be issued.
 	AccountNamespaces []string
+	// CANamespace, when set, has the root CA that the issuer follows.
+	CANamespace string
 	// RootCA is nil if the Secret has no bundle. The publisher then writes only where no certificate is.
 	RootCA rootca.Source
 }
 
 // settingsOf returns the settings that are plain values. The RootCA belongs to an instance.
 func settingsOf(name string, spec targets.Spec) Settings {
-	return Settings{Name: name, Namespace: spec.Namespace, AccountNamespaces: spec.AccountNamespaces}
+	return Settings{
+		Name: name, Namespace: spec.Namespace, AccountNamespaces: spec.AccountNamespaces, CANamespace: spec.CANamespace,
+	}
 }
 
 // Fleet is the targets of one shard.

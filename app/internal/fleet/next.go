@@ -140,6 +140,7 @@ func (s memberState) withVersion(spec targets.Spec) memberState {
 // sameControllers reports whether two versions of a Secret call for the same controllers with the same settings.
 func sameControllers(a, b targets.Spec) bool {
 	return a.Namespace == b.Namespace &&
+		a.CANamespace == b.CANamespace &&
 		reflect.DeepEqual(a.AccountNamespaces, b.AccountNamespaces) &&
 		a.HasRootCA() == b.HasRootCA()
 }
