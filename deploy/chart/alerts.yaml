@@ -207,13 +207,15 @@ groups:
               4 * 86400
             )
             or (
-              max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
-              == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 1d)
-            ) - time() < 8640
-            or (
-              max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
-              == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 9d)
-            ) - time() < 86400
+              (
+                max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
+                == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 1d)
+              ) - time() < 8640
+              or (
+                max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds)
+                == max by (namespace, job, target) (credkeeper_fleet_target_credential_expiry_timestamp_seconds offset 9d)
+              ) - time() < 86400
+            ) unless on (namespace, job, target) credkeeper_fleet_target_credential_issue_timestamp_seconds
           )
           unless on (namespace, job, target) credkeeper_fleet_target_paused
         labels: {severity: warning}

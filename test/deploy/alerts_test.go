@@ -51,7 +51,7 @@ func TestAlertsTellALateRenewalFromAHealthyToken(t *testing.T) {
 	sample := func(metric, labels string, value int64) {
 		fmt.Fprintf(&page, "credkeeper_%s{%s} %d\n", metric, labels, value)
 	}
-	// credential has used a share of its life. The target "untold" has no time of issue.
+	// credential has used a share of its life. The kinds that end in "untold" have no time of issue.
 	credential := func(kind string, life time.Duration, used float64) {
 		issued := time.Now().Add(-time.Duration(used * float64(life)))
 		target := fmt.Sprintf(`target="%s/%v-%v"`, kind, life, used)

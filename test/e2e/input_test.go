@@ -103,3 +103,18 @@ func TestInputClusterAPIKubeconfigForPeopleIsNoTarget(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(status, "-kubeconfig"), status)
 	assert.Contains(t, status, "x-user-kubeconfig")
 }
+
+func TestInputOfBadRequestsIsCountedByTargetAndNamespace(t *testing.T) {
+	t.Parallel()
+	const unhealthy = "credkeeper_kubeconfig_issuer_unhealthy_secrets"
+	home := asHome(t)
+	target, pasted := home.namespace+"/absent", "a pasted token"
+	home.PutSecret(t, harness.KubeconfigRequest(home.namespace, "unserved", "apps/deployer", target))
+	home.PutSecret(t, harness.KubeconfigRequest(home.namespace, "mistyped", "apps/deployer", pasted))
+	d := home.start(t, "--controllers=kubeconfig-issuer", "--kubeconfig-issuer-namespaces="+home.namespace)
+	d.WaitForMetric(t, 1, unhealthy, "state=failing", "secret_namespace="+home.namespace, "target="+target)
+	d.WaitForMetric(t, 1, unhealthy, "state=invalid", "secret_namespace="+home.namespace)
+	page, err := harness.Get(t.Context(), d.URL+"/metrics")
+	require.NoError(t, err)
+	assert.NotContains(t, page, pasted)
+}
