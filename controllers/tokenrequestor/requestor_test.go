@@ -143,7 +143,8 @@ func TestReissuesAtOnce(t *testing.T) {
 
 func TestBadRequestIsReportedAndTheTokenStays(t *testing.T) {
 	for _, tc := range []struct{ annotation, value, named string }{
-		{ttlAnnotation, "9m", ttlAnnotation}, {ttlAnnotation, "25h", ttlAnnotation}, {ttlAnnotation, "1d", ttlAnnotation},
+		{ttlAnnotation, "9m", ttlAnnotation}, {ttlAnnotation, "25h", ttlAnnotation}, {ttlAnnotation, "2d", ttlAnnotation},
+		{ttlAnnotation, "1w", ttlAnnotation},
 		{keyAnnotation, "a/b", keyAnnotation}, {audiencesAnnotation, "a,vault", audiencesAnnotation},
 		{accountAnnotation, "", accountAnnotation}, {accountAnnotation, "kube-system/admin", accountAnnotation},
 		{accountAnnotation, "absent", `"absent" does not exist`},

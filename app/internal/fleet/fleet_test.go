@@ -340,8 +340,8 @@ func TestATargetCannotChooseHowManySeriesItHas(t *testing.T) {
 	})
 	f.home.Put(f.secret("a", f.serve(api)))
 	expect.Eventually(t, "it has met many codes", func() bool { return len(f.series("duration_seconds")) > 32 })
-	// Its token has no expiry, which would be the fortieth.
-	expect.Equal(t, "series", len(f.series("target=fleet/a")), 39)
+	// Its token has no time of issue and no expiry, which would make forty.
+	expect.Equal(t, "series", len(f.series("target=fleet/a")), 38)
 	expect.Equal(t, "certificates", len(f.series(certificateExpiry)), maxCertificates)
 	expect.Equal(t, "long subjects", f.series(strings.Repeat("long", 70)), nil)
 	f.await(0, "credkeeper_root_ca_lockout")
