@@ -14,11 +14,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/app/internal/rbac"
+	"github.com/credkeeper/credkeeper/internal/issued"
 )
 
 // joinedLabel marks the objects of one membership. It is in users' clusters, so its name and value must never change.
@@ -35,6 +37,8 @@ type Membership struct {
 	// Secret is at home, and Account is in the target.
 	Secret, Account cache.ObjectName
 	Changes         cli.Changes
+	// Adopt has the objects of another home's join under this name count as the membership's own.
+	Adopt bool
 
 	// labelValue is the value of joinedLabel.
 	labelValue string
@@ -53,7 +57,6 @@ func newMembership(ctx context.Context, home, target *cli.Clients, secret cache.
 	if err != nil {
 		return nil, fmt.Errorf("reading home's namespace kube-system, whose UID identifies this home: %w", err)
 	}
-	digest := sha256.Sum256(fmt.Appendf(nil, "%s %s", system.UID, secret))
 	return &Membership{
 		Home:       home,
 		Target:     target,
@@ -61,8 +64,37 @@ func newMembership(ctx context.Context, home, target *cli.Clients, secret cache.
 		Secret:     secret,
 		Account:    AccountOf(secret.Name),
 		Changes:    changes,
-		labelValue: fmt.Sprintf("%x", digest[:16]),
+		labelValue: labelValueOf(system.UID, secret.String()),
 	}, nil
+}
+
+// labelValueOf returns the value of joinedLabel for a home, and the name of the target's Secret there.
+func labelValueOf(home types.UID, secret string) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%s %s", home, secret))
+	return fmt.Sprintf("%x", digest[:16])
+}
+
+// IsOwn reports whether an object is from a join under this name and home.
+func (m *Membership) IsOwn(object metav1.Object) bool {
+	return object.GetLabels()[joinedLabel] == m.labelValue
+}
+
+// Claim labels an object as the membership's own. It writes nothing.
+func (m *Membership) Claim(object metav1.Object) {
+	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{joinedLabel: m.labelValue}))
+}
+
+// AnchorFor returns the anchor to which the next token in the Secret at home must be bound.
+// The daemon arrives at the same anchor, so that all tokens of the Secret are revoked together.
+func (m *Membership) AnchorFor(secret *corev1.Secret) issued.Anchor {
+	return issued.Anchor{
+		Home:       m.HomeID,
+		Request:    m.Secret,
+		RequestUID: secret.UID,
+		Target:     m.Secret.String(),
+		Account:    m.Account,
+		Generation: issued.GenerationFor(secret),
+	}
 }
 
 // RoleName returns the name of both the role and the binding of a grant.
@@ -71,8 +103,8 @@ func (m *Membership) RoleName(grant rbac.Grant) cache.ObjectName {
 }
 
 // FindSecretAndNamespace returns the Secret at home and the account's namespace in the target, each nil if it does
-// not exist. join makes the namespace first and leave deletes it last, so a Secret without the namespace is an error:
-// the Secret is probably for another cluster.
+// not exist. join makes the namespace first and leave deletes it last, so a Secret without the namespace is an error,
+// unless Adopt is set: the Secret may be for another cluster.
 func (m *Membership) FindSecretAndNamespace(ctx context.Context) (*corev1.Secret, *corev1.Namespace, error) {
 	secret, hasSecret, secretErr := Find(ctx, m, m.Home.Core.Secrets(m.Secret.Namespace), SecretKind, m.Secret)
 	namespaceName := cache.ObjectName{Name: m.Account.Namespace}
@@ -80,9 +112,9 @@ func (m *Membership) FindSecretAndNamespace(ctx context.Context) (*corev1.Secret
 	if err := errors.Join(secretErr, namespaceErr); err != nil {
 		return nil, nil, err
 	}
-	if hasSecret && !hasNamespace {
+	if hasSecret && !hasNamespace && !m.Adopt {
 		return nil, nil, fmt.Errorf("the target has no namespace %s, so it may be another cluster: check "+
-			"--target-kubeconfig, or if the cluster that joined is gone, delete the Secret %s", namespaceName, m.Secret)
+			"--target-kubeconfig, or if the cluster has been rebuilt, run join with --adopt first", namespaceName)
 	}
 	return secret, namespace, nil
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 )
 
+const notOurs = "exists, and is not from a join under this name and home"
+
 // Client is the part of a typed client that Find and Ensure use.
 type Client[O cluster.Object] interface {
 	Get(context.Context, string, metav1.GetOptions) (O, error)
@@ -36,9 +38,11 @@ func Find[O cluster.Object](ctx context.Context, m *Membership, client Client[O]
 		return none, false, nil
 	case err != nil:
 		return none, false, fmt.Errorf("reading the %s %s: %w", kind, name, err)
-	case object.GetLabels()[joinedLabel] != m.labelValue:
-		return none, false, fmt.Errorf("the %s %s exists, and is not from a join under this name and home: "+
-			"choose another name, or delete it", kind, name)
+	case object.GetLabels()[joinedLabel] == "":
+		return none, false, fmt.Errorf("the %s %s %s, nor from any other: choose another name", kind, name, notOurs)
+	case !m.IsOwn(object) && !m.Adopt:
+		return none, false, fmt.Errorf("the %s %s %s: if this home replaces the home that joined the cluster, "+
+			"run join with --adopt first, and otherwise choose another name", kind, name, notOurs)
 	}
 	return object, true, nil
 }
@@ -60,13 +64,14 @@ func Ensure[O cluster.Object](
 		return nil
 	}
 	if !exists {
-		blank.SetLabels(map[string]string{joinedLabel: m.labelValue})
+		m.Claim(blank)
 		set(blank)
 		return m.Changes.Make("created", kind, name, func() error {
 			return wrap(client.Create(ctx, blank, metav1.CreateOptions{FieldManager: cluster.FieldManager}))
 		})
 	}
 	before := object.DeepCopyObject()
+	m.Claim(object)
 	set(object)
 	if equality.Semantic.DeepEqual(before, object) {
 		m.Changes.Print("unchanged", kind, name)

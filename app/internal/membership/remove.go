@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -14,7 +15,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/app/internal/rbac"
-	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
@@ -36,7 +36,15 @@ func (m *Membership) Remove(ctx context.Context, deleteObject DeleteFunc, kind s
 
 // RemoveRolesExcept deletes the membership's bindings and then its roles, except for those of the given grants.
 func (m *Membership) RemoveRolesExcept(ctx context.Context, grants []rbac.Grant) error {
-	isGranted := func(object metav1.Object) bool {
+	selector := m.labelSelector()
+	if m.Adopt {
+		// The roles of a former home have another value of the label, and are known by their names.
+		selector = joinedLabel
+	}
+	keep := func(object metav1.Object) bool {
+		if !m.IsOwn(object) && !strings.HasPrefix(object.GetName(), m.Account.Namespace+":") {
+			return true
+		}
 		return slices.ContainsFunc(grants, func(grant rbac.Grant) bool {
 			return m.RoleName(grant) == cache.MetaObjectToName(object)
 		})
@@ -48,7 +56,7 @@ func (m *Membership) RemoveRolesExcept(ctx context.Context, grants []rbac.Grant)
 		{"ClusterRole", "clusterroles"},
 	} {
 		resource := rbacv1.SchemeGroupVersion.WithResource(of.resource)
-		if err := m.removeMatching(ctx, resource, of.kind, m.labelSelector(), isGranted); err != nil {
+		if err := m.removeMatching(ctx, resource, of.kind, selector, keep); err != nil {
 			return err
 		}
 	}
@@ -62,17 +70,6 @@ func (m *Membership) RemoveAccount(ctx context.Context) error {
 	return m.removeMatching(ctx, accounts, "ServiceAccount", m.labelSelector(), keepNone)
 }
 
-// RemoveAnchorsOutside revokes the kubeconfigs that this home has issued for the target's accounts, except in the
-// given namespaces, where "*" stands for all. The daemon cannot revoke in a namespace in which it has lost its role.
-func (m *Membership) RemoveAnchorsOutside(ctx context.Context, namespaces []string) error {
-	keep := func(secret metav1.Object) bool {
-		anchor := issued.AnchorOf(secret)
-		isOurs := anchor.Home == m.HomeID && anchor.Target == m.Secret.String()
-		return !isOurs || slices.Contains(namespaces, "*") || slices.Contains(namespaces, secret.GetNamespace())
-	}
-	return m.removeMatching(ctx, corev1.SchemeGroupVersion.WithResource("secrets"), "anchor", issued.AnchorLabel, keep)
-}
-
 func (m *Membership) labelSelector() string { return joinedLabel + "=" + m.labelValue }
 
 // removeMatching deletes the target's objects of one resource that match a label selector and are not to be kept.
@@ -80,18 +77,28 @@ func (m *Membership) labelSelector() string { return joinedLabel + "=" + m.label
 func (m *Membership) removeMatching(
 	ctx context.Context, resource schema.GroupVersionResource, kind, selector string, keep func(metav1.Object) bool,
 ) error {
-	client := m.Target.Metadata.Resource(resource)
-	var unwanted []metav1.Object
-	collect := func(object *metav1.PartialObjectMetadata) {
-		if !keep(object) {
-			unwanted = append(unwanted, object.DeepCopy())
-		}
-	}
-	_, listErr := paging.Each(ctx, client.List, metav1.ListOptions{LabelSelector: selector}, collect)
-	errs := []error{listErr}
-	for _, object := range unwanted {
+	objects, err := m.list(ctx, resource, metav1.NamespaceAll, selector)
+	return errors.Join(err, m.removeAll(ctx, resource, kind, slices.DeleteFunc(objects, keep)))
+}
+
+// list returns the metadata of the target's objects. With an error, it returns those that it has read.
+func (m *Membership) list(ctx context.Context, resource schema.GroupVersionResource, namespace, selector string) (
+	objects []metav1.Object, err error,
+) {
+	client := m.Target.Metadata.Resource(resource).Namespace(namespace)
+	collect := func(object *metav1.PartialObjectMetadata) { objects = append(objects, object.DeepCopy()) }
+	_, err = paging.Each(ctx, client.List, metav1.ListOptions{LabelSelector: selector}, collect)
+	return objects, err
+}
+
+// removeAll deletes objects of the target. It goes on after a failure, and returns all errors.
+func (m *Membership) removeAll(
+	ctx context.Context, resource schema.GroupVersionResource, kind string, objects []metav1.Object,
+) error {
+	var errs []error
+	for _, object := range objects {
 		deleteObject := func(ctx context.Context, name string, options metav1.DeleteOptions) error {
-			return client.Namespace(object.GetNamespace()).Delete(ctx, name, options)
+			return m.Target.Metadata.Resource(resource).Namespace(object.GetNamespace()).Delete(ctx, name, options)
 		}
 		errs = append(errs, m.Remove(ctx, deleteObject, kind, object))
 	}

@@ -6,6 +6,7 @@ import (
 	"path"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -29,8 +30,10 @@ type Pair struct {
 	tokens int
 	// failAt is the number of the write in this run that fails, counted from 1.
 	failAt int
-	// rejectsProbes makes the target answer 401 to the request by which a stored token is tried.
-	rejectsProbes bool
+	// alterToken, if set, changes the target's replies to token requests in this run.
+	alterToken func(*authenticationv1.TokenRequestStatus)
+	// rejectsTokens makes the target answer 401 to every trial of a token in this run.
+	rejectsTokens bool
 }
 
 // StartPair starts the two clusters.
@@ -59,7 +62,7 @@ func (p *Pair) Run(t *testing.T, command *cobra.Command, args ...string) Run {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	run := Run{Output: output, Writes: p.writes, Err: err}
-	p.writes, p.failAt, p.rejectsProbes = nil, 0, false
+	p.writes, p.failAt, p.alterToken, p.rejectsTokens = nil, 0, nil, false
 	return run
 }
 
@@ -70,11 +73,18 @@ func (p *Pair) FailWrite(number int) {
 	p.failAt = number
 }
 
-// RejectStoredToken has the target refuse the token in the Secret during the next run.
-func (p *Pair) RejectStoredToken() {
+// AlterTokens changes the target's replies to token requests during the next run.
+func (p *Pair) AlterTokens(alter func(*authenticationv1.TokenRequestStatus)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.rejectsProbes = true
+	p.alterToken = alter
+}
+
+// RejectTokens has the target refuse all tokens of accounts during the next run, as some proxies do.
+func (p *Pair) RejectTokens() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rejectsTokens = true
 }
 
 // Anchor returns the anchor that the home's daemon would make to issue a kubeconfig for an account of "edge".
@@ -93,8 +103,8 @@ func (p *Pair) interceptor(cluster string) fakeapi.Interceptor {
 	return func(request fakeapi.Request) (runtime.Object, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.rejectsProbes && request.Resource == "configmaps" {
-			return nil, apierrors.NewUnauthorized("the token has expired")
+		if p.rejectsTokens && request.Resource == "selfsubjectreviews" {
+			return nil, apierrors.NewUnauthorized("must authenticate")
 		}
 		if request.Verb == "get" || request.Verb == "list" || request.Resource == "selfsubjectreviews" {
 			return nil, nil
@@ -112,9 +122,17 @@ func (p *Pair) interceptor(cluster string) fakeapi.Interceptor {
 			return nil, nil
 		}
 		p.tokens++
+		seconds := *request.Object.(*authenticationv1.TokenRequest).Spec.ExpirationSeconds
+		status := authenticationv1.TokenRequestStatus{
+			Token:               fmt.Sprint("token-", p.tokens),
+			ExpirationTimestamp: metav1.NewTime(time.Now().Add(time.Duration(seconds) * time.Second)),
+		}
+		if p.alterToken != nil {
+			p.alterToken(&status)
+		}
 		return &authenticationv1.TokenRequest{
 			TypeMeta: metav1.TypeMeta{APIVersion: "authentication.k8s.io/v1", Kind: "TokenRequest"},
-			Status:   authenticationv1.TokenRequestStatus{Token: fmt.Sprint("token-", p.tokens)},
+			Status:   status,
 		}, nil
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	cliflag "k8s.io/component-base/cli/flag"
 
@@ -31,7 +32,12 @@ once, and its credential is not stored.
 Run it again to change a flag, or to revive a target whose token has run out.
 Flags that you leave out stay as they were. It removes roles that are no longer
 needed, and revokes the kubeconfigs of namespaces that --issue-from no longer
-names. To undo a join, use leave.`
+names. A new token is tried before it is stored. If it does not work, the Secret
+stays as it was, and join exits with 1. To undo a join, use leave.
+
+With --adopt it takes over a cluster that another home has joined under NAME, and
+then revokes all that the former home has issued. Stop that home's daemon first.
+--adopt also joins a rebuilt cluster under the name of the cluster that it replaces.`
 
 const example = `  # See what would be made, and then join the cluster as edge.
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --dry-run
@@ -42,7 +48,10 @@ const example = `  # See what would be made, and then join the cluster as edge.
 
   # Grant only what a daemon with --controllers=tokencleaner,kubeconfig-issuer needs.
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet \
-    --controllers tokencleaner,kubeconfig-issuer`
+    --controllers tokencleaner,kubeconfig-issuer
+
+  # Take the cluster over, after home has been restored into a new cluster.
+  credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --adopt`
 
 // daemonFlags are those flags of the daemon that decide which permissions it needs in a target.
 var daemonFlags = []string{
@@ -69,6 +78,7 @@ type joinOptions struct {
 	grantsFor GrantsFunc
 
 	membership membership.Flags
+	adopt      bool
 	issueFrom  []string
 	tokenTTL   time.Duration
 	server     string
@@ -80,10 +90,14 @@ type joinOptions struct {
 	// accountNamespaces are issueFrom and the namespace of the daemon's own account, or the one item "*".
 	accountNamespaces []string
 	grants            []rbac.Grant
+	// caNamespace is where the issuer may read the root CA, or empty for kube-system.
+	caNamespace string
 }
 
 func (o *joinOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	o.membership.AddFlags(sections)
+	sections.FlagSet("membership").BoolVar(&o.adopt, "adopt", false,
+		"Take the cluster over from the home that joined it, or join a rebuilt cluster under its old name.")
 
 	credential := sections.FlagSet("credential")
 	credential.DurationVar(&o.tokenTTL, "token-ttl", 30*24*time.Hour,
@@ -114,7 +128,7 @@ func (o *joinOptions) Validate(args []string, flags *pflag.FlagSet) error {
 	return errors.Join(o.membership.Validate(args[0]), o.complete())
 }
 
-// complete checks the flags that a join remembers, and works out accountNamespaces and grants from them.
+// complete checks the flags that a join remembers, and works out the account's permissions from them.
 func (o *joinOptions) complete() error {
 	var errs []error
 	isInvalid := func(namespace string) bool { return namespace != "*" && !membership.IsNamespaceName(namespace) }
@@ -134,9 +148,21 @@ func (o *joinOptions) complete() error {
 	if slices.Contains(o.issueFrom, "*") {
 		o.accountNamespaces = []string{"*"}
 	}
-	grants, grantsErr := o.grantsFor(*o.daemon, o.accountNamespaces)
-	o.grants = grants
-	return errors.Join(append(errs, o.daemon.Validate(), grantsErr)...)
+	return errors.Join(append(errs, o.daemon.Validate(), o.chooseGrants(ownNamespace))...)
+}
+
+// chooseGrants sets grants and caNamespace. Some providers refuse Roles in kube-system, so the issuer follows
+// the root CA of the account's own namespace, unless a controller needs a Role in kube-system anyway.
+func (o *joinOptions) chooseGrants(ownNamespace string) (err error) {
+	daemon := *o.daemon
+	daemon.KubeconfigIssuer.CANamespace = ownNamespace
+	o.grants, err = o.grantsFor(daemon, o.accountNamespaces)
+	if slices.ContainsFunc(o.grants, func(grant rbac.Grant) bool { return grant.Namespace == metav1.NamespaceSystem }) {
+		daemon.KubeconfigIssuer.CANamespace = ""
+		o.grants, err = o.grantsFor(daemon, o.accountNamespaces)
+	}
+	o.caNamespace = daemon.KubeconfigIssuer.CANamespace
+	return err
 }
 
 func (o *joinOptions) Run(ctx context.Context, env cli.Env) error {
@@ -144,18 +170,28 @@ func (o *joinOptions) Run(ctx context.Context, env cli.Env) error {
 	if err != nil {
 		return err
 	}
-	if err := recallFlags(ctx, m, o.flags, env.Out); err != nil {
+	m.Adopt = o.adopt
+	// All checks come before any write, so that a typo leaves nothing half made.
+	before, err := findEarlierJoin(ctx, m)
+	if err != nil {
+		return err
+	}
+	if o.adopt {
+		if err := checkReplacesNoWorkingCluster(ctx, env.Factory, m, before.secret); err != nil {
+			return err
+		}
+	}
+	if err := recallFlags(before, o.flags, env.Out); err != nil {
 		return err
 	}
 	// The recalled flags have not been checked yet, and may change the grants.
 	if err := o.complete(); err != nil {
 		return err
 	}
-	if err := o.join(ctx, env.Factory, m); err != nil {
+	granted, err := o.join(ctx, m, before)
+	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(env.Out,
-		"To serve %s and renew its credential, the daemon needs %s in --fleet-namespaces and in\n"+
-			"--kubeconfig-issuer-namespaces, and kubeconfig-issuer in --controllers.\n", m.Secret, m.Secret.Namespace)
-	return err
+	o.printNotes(env.Out, m, granted)
+	return nil
 }

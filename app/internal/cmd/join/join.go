@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -12,40 +12,64 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/app/internal/membership"
 	"github.com/credkeeper/credkeeper/app/internal/rbac"
 	"github.com/credkeeper/credkeeper/internal/issued"
-	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
+// earlierJoin is what the two clusters hold before the first write. Each object is nil if it does not exist.
+type earlierJoin struct {
+	secret    *corev1.Secret
+	namespace *corev1.Namespace
+	account   *corev1.ServiceAccount
+}
+
+func findEarlierJoin(ctx context.Context, m *membership.Membership) (found earlierJoin, err error) {
+	accounts := m.Target.Core.ServiceAccounts(m.Account.Namespace)
+	found.account, _, err = membership.Find(ctx, m, accounts, "ServiceAccount", m.Account)
+	if err != nil {
+		return found, err
+	}
+	found.secret, found.namespace, err = m.FindSecretAndNamespace(ctx)
+	return found, err
+}
+
 // join brings both clusters to what the flags ask for. Each step changes only what differs, so it can be run again.
-func (o *joinOptions) join(ctx context.Context, factory cli.Factory, m *membership.Membership) error {
-	// These checks come before any write, so that a typo leaves nothing half made.
-	credential, credentialErr := credentialWithoutToken(m)
-	secret, _, findErr := m.FindSecretAndNamespace(ctx)
-	if err := errors.Join(credentialErr, findErr, checkNamespacesExist(ctx, m, o.grants)); err != nil {
-		return err
+// It returns the lifetime of the token that it has issued, or 0 if it has issued none.
+func (o *joinOptions) join(ctx context.Context, m *membership.Membership, before earlierJoin) (time.Duration, error) {
+	credential, credentialErr := o.credentialWithoutToken(m)
+	if err := errors.Join(credentialErr, checkNamespacesExist(ctx, m, o.grants)); err != nil {
+		return 0, err
 	}
 
-	if err := o.ensureAccount(ctx, m); err != nil {
-		return err
+	if before.namespace == nil || m.IsOwn(before.namespace) {
+		if err := ensureNamespace(ctx, m); err != nil {
+			return 0, err
+		}
+	}
+	if err := o.ensureAccount(ctx, m, consentWhileJoining(m, before)); err != nil {
+		return 0, err
 	}
 	for _, grant := range o.grants {
 		if err := ensureGrant(ctx, m, grant); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	if err := o.ensureSecret(ctx, m); err != nil {
-		return err
+	granted, err := o.ensureCredential(ctx, m, before.secret, credential)
+	if err != nil {
+		return 0, err
 	}
-	if secret == nil || !storedCredentialWorks(ctx, factory, secret, credential) {
-		if err := issueCredential(ctx, m, credential, o.tokenTTL); err != nil {
-			return err
-		}
+
+	// Nothing is taken away until the Secret holds a token that works. An earlier join may have allowed more.
+	err = errors.Join(
+		m.RemoveRolesExcept(ctx, o.grants),
+		m.RemoveAnchorsOutside(ctx, o.accountNamespaces),
+		m.RemoveSupersededAnchors(ctx),
+	)
+	if err == nil && o.adopt && before.namespace != nil {
+		err = o.finishAdoption(ctx, m, before)
 	}
-	// An earlier join may have allowed more than this one does.
-	return errors.Join(m.RemoveRolesExcept(ctx, o.grants), m.RemoveAnchorsOutside(ctx, o.accountNamespaces))
+	return granted, err
 }
 
 // checkNamespacesExist names each namespace that join would write to, does not create, and cannot find.
@@ -72,23 +96,20 @@ func checkNamespacesExist(ctx context.Context, m *membership.Membership, grants 
 	return errors.Join(errs...)
 }
 
-// ensureAccount makes the daemon's ServiceAccount and its namespace.
-func (o *joinOptions) ensureAccount(ctx context.Context, m *membership.Membership) error {
-	remembered, err := encodeFlags(o.flags)
-	if err != nil {
-		return err
-	}
+// ensureNamespace makes the namespace of the daemon's ServiceAccount.
+func ensureNamespace(ctx context.Context, m *membership.Membership) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: m.Account.Namespace}}
-	err = membership.Ensure(ctx, m, m.Target.Core.Namespaces(), "Namespace", namespace, func(*corev1.Namespace) {})
-	if err != nil {
-		return err
-	}
+	return membership.Ensure(ctx, m, m.Target.Core.Namespaces(), "Namespace", namespace, func(*corev1.Namespace) {})
+}
+
+// ensureAccount makes the daemon's ServiceAccount, which consents to the requests in issueTo.
+func (o *joinOptions) ensureAccount(ctx context.Context, m *membership.Membership, issueTo string) error {
 	return membership.Ensure(ctx, m, m.Target.Core.ServiceAccounts(m.Account.Namespace), "ServiceAccount",
 		&corev1.ServiceAccount{ObjectMeta: membership.ObjectMeta(m.Account)},
 		func(account *corev1.ServiceAccount) {
 			account.AutomountServiceAccountToken = new(false)
-			metav1.SetMetaDataAnnotation(&account.ObjectMeta, issued.ConsentAnnotation, m.Secret.String())
-			metav1.SetMetaDataAnnotation(&account.ObjectMeta, flagsAnnotation, remembered)
+			metav1.SetMetaDataAnnotation(&account.ObjectMeta, issued.ConsentAnnotation, issueTo)
+			metav1.SetMetaDataAnnotation(&account.ObjectMeta, flagsAnnotation, encodeFlags(o.flags, rememberedFlags))
 		})
 }
 
@@ -123,24 +144,4 @@ func ensureGrant(ctx context.Context, m *membership.Membership, grant rbac.Grant
 	return membership.Ensure(ctx, m, client.RoleBindings(grant.Namespace), "RoleBinding",
 		&rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: roleRef("Role")},
 		func(binding *rbacv1.RoleBinding) { binding.Subjects = subjects })
-}
-
-// ensureSecret makes the Secret at home. It is both a target of the fleet, and a request to the kubeconfig issuer
-// for a kubeconfig of that same target, which is how the credential renews itself.
-func (o *joinOptions) ensureSecret(ctx context.Context, m *membership.Membership) error {
-	return membership.Ensure(ctx, m, m.Home.Core.Secrets(m.Secret.Namespace), membership.SecretKind,
-		&corev1.Secret{ObjectMeta: membership.ObjectMeta(m.Secret)},
-		func(secret *corev1.Secret) {
-			annotate := func(name, value string) { metav1.SetMetaDataAnnotation(&secret.ObjectMeta, name, value) }
-			annotate(issued.TargetAnnotation, m.Secret.String())
-			annotate(tokenrequest.AccountAnnotation, m.Account.String())
-			annotate(tokenrequest.TTLAnnotation, o.tokenTTL.String())
-			annotate(issued.IssueFromAnnotation, strings.Join(o.accountNamespaces, ","))
-			if o.server != "" {
-				annotate(issued.ServerAnnotation, o.server)
-			} else {
-				delete(secret.Annotations, issued.ServerAnnotation)
-			}
-			labelIfFilled(secret)
-		})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -36,6 +37,9 @@ func testGrants(daemon options.Options, accountNamespaces []string) (grants []rb
 			verbs = append(verbs, "delete")
 		}
 		grants = append(grants, rbac.In("*", "publisher", rbac.Allow("configmaps", verbs...)))
+	}
+	if slices.Contains(daemon.Generic.Controllers, "cleaner") {
+		grants = append(grants, rbac.In("kube-system", "token-cleaner", rbac.Allow("secrets", "list")))
 	}
 	for _, namespace := range accountNamespaces {
 		grants = append(grants, rbac.In(namespace, "issuer", rbac.Allow("serviceaccounts/token", "create")))
@@ -154,7 +158,9 @@ func TestDryRunPrintsWhatAJoinDoesAndWritesNothing(t *testing.T) {
 		planned := f.join(append(args, "--dry-run")...)
 		expect.Equal(t, "writes", planned.Writes, nil)
 		expect.Error(t, errors.New(planned.Output), "created   Role ", ":issuer (dry run)\n")
-		expect.Equal(t, "output", strings.ReplaceAll(planned.Output, " (dry run)", ""), f.join(args...).Output)
+		// Only a token that has been issued has a lifetime.
+		done := regexp.MustCompile("The target has granted .*\n").ReplaceAllString(f.join(args...).Output, "")
+		expect.Equal(t, "output", strings.ReplaceAll(planned.Output, " (dry run)", ""), done)
 	}
 }
 
@@ -210,7 +216,7 @@ func TestJoinReplacesATokenThatIsRejected(t *testing.T) {
 	f := newFixture(t)
 	f.join()
 	anchor := f.secret().Annotations[issued.AnchorAnnotation]
-	f.RejectStoredToken()
+	f.Target.Void("token-1")
 	f.join()
 	expect.Equal(t, "token", f.storedKubeconfig().BearerToken, "token-2")
 	expect.Equal(t, "anchor", f.secret().Annotations[issued.AnchorAnnotation], anchor)
