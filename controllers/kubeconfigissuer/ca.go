@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
@@ -21,6 +23,10 @@ const (
 	// bundle takes more samples than keeping it, or a bundle that verifies only some servers would come and go.
 	samplesToAdopt, samplesToKeep = 16, 3
 )
+
+var errBundleTooLarge = fmt.Errorf(
+	"the published root CA is larger than the %d KiB that fit in a kubeconfig, so issued kubeconfigs do not follow it: "+
+		"publish fewer certificates", issued.MaxCA>>10)
 
 // chosenCA is the CA that issued credentials should trust.
 type chosenCA struct {
@@ -77,6 +83,10 @@ func (i *issuer) syncCA(ctx context.Context, state *issuerState, _ string) (loop
 		state.ca.Store(&chosen)
 		i.renewals.AddAll()
 	}
+	// The loop reports an error that lasts, and this one does not quote the target.
+	if errors.Is(err, errBundleTooLarge) {
+		return loop.Result{}, err
+	}
 	return loop.Result{RequeueAfter: recheckCA}, i.targetFailure(ctx, "checking the root CA against the server", err)
 }
 
@@ -91,6 +101,9 @@ func (i *issuer) chooseCA(ctx context.Context, previous *chosenCA) (string, erro
 	published, err := i.publishedBundle(ctx)
 	if err != nil || published == nil || published.PEM == own {
 		return own, err
+	}
+	if len(published.PEM) > issued.MaxCA {
+		return own, errBundleTooLarge
 	}
 	samples := samplesToAdopt
 	if previous != nil && previous.pem == published.PEM {

@@ -44,9 +44,11 @@ func asking(name string) *corev1.Secret {
 type fixture struct {
 	t            *testing.T
 	home, target *testenv.Env
-	controller   controllers.Controller
-	stop         func()
-	tokens       atomic.Int64
+	// targetName is set for a target of a fleet.
+	targetName string
+	controller controllers.Controller
+	stop       func()
+	tokens     atomic.Int64
 	// edge and bystander are the first anchors of the two.
 	edge, bystander *corev1.Secret
 }
@@ -68,12 +70,23 @@ func newFixture(t *testing.T, target *testenv.Env) *fixture {
 	return f
 }
 
-func (f *fixture) build() {
-	requests, err := NewRequests(f.home.Env, testRequests)
+// create builds the issuer, and runs only its part at home.
+func (f *fixture) create() {
+	config := testRequests
+	if f.targetName != "" {
+		config.Owns = func(cache.ObjectName) bool { return true }
+	}
+	requests, err := NewRequests(f.home.Env, config)
 	expect.NoError(f.t, err)
-	f.controller, err = New(f.target.Env, Config{Requests: requests, AccountNamespaces: []string{"apps", "more"}, Workers: 2})
+	f.controller, err = New(f.target.Env, Config{
+		Requests: requests, Target: f.targetName, AccountNamespaces: []string{"apps", "more"}, Workers: 2,
+	})
 	expect.NoError(f.t, err)
 	expect.Running(f.t, requests.Run)
+}
+
+func (f *fixture) build() {
+	f.create()
 	f.start()
 }
 

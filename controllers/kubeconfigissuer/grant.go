@@ -17,6 +17,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
+	"github.com/credkeeper/credkeeper/internal/tokentrial"
 )
 
 // grant implements renewal.Grant for a token that is bound to an anchor.
@@ -34,9 +35,13 @@ type grant struct {
 // Terms is part of the stored checksum, so its form must never change.
 func (g *grant) Terms() string {
 	r, c := g.request, g.credential
-	return fmt.Sprintf("%s %s %s %s %d %s %s %s",
+	terms := fmt.Sprintf("%s %s %s %s %d %s %s %s",
 		g.accountUID, g.anchorUID, r.layout.Format, r.layout.Key, int64(r.ttl.Seconds()),
 		c.Server, c.ServerName, bundle.DigestOf(c.CA))
+	if c.ProxyURL != "" {
+		terms += " " + c.ProxyURL
+	}
+	return terms
 }
 
 func (g *grant) ServerTime(ctx context.Context) (time.Time, error) {
@@ -69,9 +74,30 @@ func (g *grant) RequestToken(ctx context.Context) (*authenticationv1.TokenReques
 func (g *grant) Put(s *corev1.Secret, token string) error {
 	credential := g.credential
 	credential.Token = token
-	s.Annotations[issued.AnchorAnnotation] = g.anchor.Name().String()
-	return g.request.layout.Put(s, credential)
+	replacesOwnAnchor := g.anchor.IsOwn() && g.request.anchor != "" && g.request.anchor != g.anchor.Name().String()
+	if replacesOwnAnchor {
+		if former, err := g.TokenIn(s); err == nil {
+			s.Data[issued.FormerTokenKey] = []byte(former)
+		}
+	}
+	if err := g.request.layout.Put(s, credential); err != nil {
+		return err
+	}
+	issued.RecordAnchor(s, g.anchor)
+	return nil
 }
+
+func (g *grant) TokenIn(s *corev1.Secret) (string, error) {
+	token, _, err := g.request.layout.Read(s)
+	return token, err
+}
+
+// Try uses the token at the target's own address. Any other address that the request names is never dialled.
+func (g *grant) Try(ctx context.Context, token string) error {
+	return tokentrial.Use(ctx, g.issuer.trials, g.anchor.Account, token, g.credential.CA)
+}
+
+func (g *grant) RenewsEarly() bool { return g.anchor.IsOwn() }
 
 func (g *grant) Summarize(s *corev1.Secret) renewal.Secret {
 	return g.issuer.requests.cache.config.summarize(s).Secret

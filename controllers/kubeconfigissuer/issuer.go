@@ -13,7 +13,8 @@
 //  1. issuer.syncRequest (renew.go) has prepareGrant check the account, its consent and the CA.
 //  2. renewal.Renewer.RenewIfDue compares the grant with what the Secret holds.
 //  3. If a token is due, grant.RequestToken (grant.go) creates the anchor if it is missing, and asks for the token.
-//  4. The Renewer stores the token through grant.Put, and the loop queues the request for its next renewal.
+//  4. The Renewer fills the Secret through grant.Put, has grant.Try use the token, and writes the Secret.
+//  5. The loop queues the request for its next renewal.
 package kubeconfigissuer
 
 import (
@@ -27,6 +28,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers"
@@ -65,6 +67,9 @@ type issuer struct {
 	client     corev1client.CoreV1Interface
 	controller *loop.Controller[issuerState]
 	log        quietlog.Repeats
+	auditor    *renewal.Auditor
+	// trials has a rate limit of its own, for the requests by which tokens are tried.
+	trials *rest.Config
 
 	accounts loop.Caches[account]
 	anchors  loop.Caches[anchor]
@@ -78,10 +83,13 @@ type issuer struct {
 
 // issuerState is what an issuer knows in one term of leadership.
 type issuerState struct {
-	tracker *renewal.Tracker
+	problems *events.Reporter
+	tracker  *renewal.Tracker
 	// requestsByAnchor and anchorsByAccount say what to sync when an anchor or an account changes.
 	// A sync files its key before it reads the other object, so that no change goes unnoticed.
 	requestsByAnchor, anchorsByAccount loop.Index[cache.ObjectName, cache.ObjectName]
+	// restores paces, by anchor, the putting back of its request's label.
+	restores loop.SyncMap[cache.ObjectName, loop.RepairHistory]
 	// ca is nil until the first check against the server has ended.
 	ca atomic.Pointer[chosenCA]
 }
@@ -104,8 +112,10 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	}
 	config.CANamespace = cmp.Or(config.CANamespace, metav1.NamespaceSystem)
 	i := &issuer{config: config, requests: config.Requests, cluster: env.Cluster, client: client}
+	i.trials = env.Cluster.Config(Name)
+	i.auditor = renewal.NewAuditor(env, Name)
 	i.controller = loop.NewController(env, func(problems *events.Reporter) *issuerState {
-		return &issuerState{tracker: renewal.NewTracker(problems)}
+		return &issuerState{problems: problems, tracker: i.auditor.NewTracker(problems)}
 	})
 	i.controller.RecordEventsIn(i.requests.env.Cluster)
 	if err := i.watch(); err != nil {

@@ -34,12 +34,16 @@ func (r *Requests) eachStatus(yield func(renewal.Place, renewal.Status) bool) {
 			continue
 		}
 		status := r.router.trackerOf(asked.target).StatusAt(name, asked.Secret, now)
+		target, validTarget := parseName(asked.target)
+		if isLockedOut := r.cache.config.IsLockedOut; isLockedOut != nil && validTarget && isLockedOut(target) {
+			status.State = renewal.Failing
+		}
 		if asked.flaws != "" {
 			status.State = renewal.Invalid
 		}
 		place := renewal.Place{Namespace: name.Namespace}
 		// An invalid annotation may hold anything, even a pasted token.
-		if _, valid := parseName(asked.target); valid && r.cache.config.Owns != nil {
+		if validTarget && r.cache.config.Owns != nil {
 			place.Target = asked.target
 		}
 		if !yield(place, status) {

@@ -35,6 +35,7 @@ type edit struct {
 
 var edits = rapid.Custom(func(t *rapid.T) edit {
 	kinds := []string{"ask", "ask", "delete", "restore", "unlabel", "consent", "consent", "delete anchors", "new term"}
+	kinds = append(kinds, "reissue")
 	return edit{
 		Kind:      rapid.SampledFrom(kinds).Draw(t, "kind"),
 		Request:   rapid.SampledFrom(requestNames).Draw(t, "request"),
@@ -70,6 +71,9 @@ func (f *fixture) apply(e edit) {
 		f.stop()
 		f.stop = expect.Running(f.t, f.controller.Run)
 	case stored == nil:
+	case e.Kind == "reissue":
+		stored.Annotations[issued.ReissueAnnotation] = e.Namespace
+		f.home.API.Put(stored)
 	case e.Kind == "unlabel":
 		stored.Labels = nil
 		f.home.API.Put(stored)

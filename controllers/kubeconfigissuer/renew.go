@@ -1,7 +1,6 @@
 package kubeconfigissuer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/issued"
-	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
@@ -31,7 +29,11 @@ func (i *issuer) addRenewals() (err error) {
 		},
 		Sync: i.syncRequest,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	trackerOf := func(state *issuerState) *renewal.Tracker { return state.tracker }
+	return renewal.AddAudits(i.auditor, i.controller, i.renewals, trackerOf)
 }
 
 // syncRequest checks one request, and has its credential renewed if that is due.
@@ -78,7 +80,7 @@ func (i *issuer) prepareGrant(
 	if err != nil {
 		return nil, err
 	}
-	ca, err := i.caFor(state, r)
+	ca, err := i.caFor(ctx, state, name, r)
 	if err != nil {
 		return nil, err
 	}
@@ -133,37 +135,4 @@ func (i *issuer) consentingAccount(ctx context.Context, request, name cache.Obje
 				"with %s or %s/* in its annotation %s.", name, request, request.Namespace, issued.ConsentAnnotation)}
 	}
 	return owner, nil
-}
-
-// caFor returns the PEM that a request's credential should trust.
-func (i *issuer) caFor(state *issuerState, r request) (string, error) {
-	ca := state.ca.Load()
-	if ca == nil {
-		i.caChecks.AddAll() // The check queues every request again.
-		return "", postponed{}
-	}
-	// The CA in the Secret may be better than an unchecked CA, so only a renewal that is due goes on.
-	if untilDue := r.RenewAt.Sub(i.requests.env.Clock.Now()); ca.unchecked && untilDue > 0 {
-		return "", postponed{untilDue}
-	}
-	return ca.pem, nil
-}
-
-// credentialFor returns a request's credential without its token.
-func (i *issuer) credentialFor(name cache.ObjectName, r request, ca string) (issued.Credential, error) {
-	c := issued.Credential{Name: name.Name, CA: ca}
-	if target, inFleet := parseName(r.target); inFleet {
-		c.Name = target.Name
-	}
-	server, err := kubeconfig.ParseServer(cmp.Or(r.server, i.cluster.Server()))
-	if err != nil {
-		return c, err
-	}
-	// A client that dials the same host as we do needs our TLS server name and path too.
-	if own, err := kubeconfig.ParseServer(i.cluster.Server()); err == nil && own.Host == server.Host {
-		c.ServerName = i.cluster.ServerName()
-		server.Path = cmp.Or(server.Path, own.Path)
-	}
-	c.Server = server.String()
-	return c, nil
 }

@@ -250,16 +250,25 @@ func TestStoredFormat(t *testing.T) {
 		issuer: &issuer{requests: &Requests{cache: &requestCache{config: config}}}, request: r, anchor: r.wantedAnchor("home-uid", name), accountUID: "account-uid", anchorUID: "anchor-uid",
 		credential: issued.Credential{Name: "edge", Server: r.server, ServerName: "inner.invalid", CA: "CA"},
 	}
-	expect.NoError(t, renewal.Store(secret, g, "TOKEN", time.Unix(2e9, 0), time.Unix(2e9+60, 0)))
-
-	expect.Equal(t, "annotations", secret.Annotations, map[string]string{
+	released := secret.DeepCopy()
+	released.Data = map[string][]byte{
+		"server": []byte("https://edge.invalid"),
+		"config": []byte(`{"bearerToken":"TOKEN","tlsClientConfig":{"insecure":false,"serverName":"inner.invalid","caData":"Q0E="}}`),
+	}
+	released.Annotations = map[string]string{
 		"credkeeper.dev/service-account": "apps/deployer", "credkeeper.dev/target": "fleet/edge", "credkeeper.dev/format": "argocd",
 		"credkeeper.dev/token-key": "value", "credkeeper.dev/token-ttl": "2h", "credkeeper.dev/server": "https://edge.invalid",
 		"credkeeper.dev/token-renew-at": "2033-05-18T03:33:20Z", "credkeeper.dev/token-expires-at": "2033-05-18T03:34:20Z",
 		"credkeeper.dev/token-anchor":   "apps/credkeeper-anchor-6358ee6b7426c7ee18ecc062",
 		"credkeeper.dev/token-checksum": "7a64fc11fecd31fc5c059b9e146a591feee8b45a84f9c8f38ec20075cb4c5649",
-	})
-	expect.Equal(t, "config", string(secret.Data["config"]), `{"bearerToken":"TOKEN","tlsClientConfig":{"insecure":false,"serverName":"inner.invalid","caData":"Q0E="}}`)
+	}
+	expect.Equal(t, "time for which the release's token stays", g.Summarize(released).FreshFor(g.Terms(), time.Unix(2e9-5, 0)), 5*time.Second)
+
+	// The fields of config are now written in another order, which changes the checksum alone.
+	expect.NoError(t, renewal.Store(secret, g, "TOKEN", time.Unix(2e9, 0), time.Unix(2e9+60, 0)))
+	secret.Annotations[tokenrequest.ChecksumAnnotation] = released.Annotations[tokenrequest.ChecksumAnnotation]
+	expect.Equal(t, "annotations", secret.Annotations, released.Annotations)
+	expect.Equal(t, "config", string(secret.Data["config"]), `{"bearerToken":"TOKEN","tlsClientConfig":{"caData":"Q0E=","insecure":false,"serverName":"inner.invalid"}}`)
 	expect.Equal(t, "anchor", g.anchor.Secret().ObjectMeta, metav1.ObjectMeta{
 		Namespace: "apps", Name: "credkeeper-anchor-6358ee6b7426c7ee18ecc062", Labels: map[string]string{"credkeeper.dev/anchor": "true"},
 		Annotations: map[string]string{

@@ -2,6 +2,7 @@ package kubeconfigissuer
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,8 @@ type request struct {
 	server string
 	// anchor names the anchor of the token in place, as namespace/name.
 	anchor string
+	// generation is that of the anchor for the next token.
+	generation string
 }
 
 func (r request) asks() bool { return r.UID != "" }
@@ -48,11 +51,12 @@ func (c RequestsConfig) summarize(s *corev1.Secret) request {
 	}
 	get := func(name string) string { return tokenrequest.Annotation(s, name, tokenrequest.MaxValue) }
 	r := request{
-		Secret: secret,
-		layout: layout,
-		target: get(issued.TargetAnnotation),
-		server: get(issued.ServerAnnotation),
-		anchor: get(issued.AnchorAnnotation),
+		Secret:     secret,
+		layout:     layout,
+		target:     get(issued.TargetAnnotation),
+		server:     get(issued.ServerAnnotation),
+		anchor:     get(issued.AnchorAnnotation),
+		generation: issued.GenerationFor(s),
 	}
 
 	var flaws renewal.Flaws
@@ -72,6 +76,9 @@ func (c RequestsConfig) summarize(s *corev1.Secret) request {
 	r.ttl = flaws.ParseTTL(get(tokenrequest.TTLAnnotation), defaultTTL, c.MaxTTL)
 	flaws.Check(r.server == "" || isAddress(r.server), issued.ServerAnnotation,
 		"be an address such as https://host:6443, with no user and no query")
+	restoreLabel := strings.ToLower(get(issued.RestoreLabelAnnotation))
+	flaws.Check(slices.Contains([]string{"", "true", "false"}, restoreLabel), issued.RestoreLabelAnnotation,
+		`be "true" or "false"`)
 	if tokenrequest.Asks(s, tokenrequest.Label) {
 		flaws = append(flaws,
 			"it also has the label "+tokenrequest.Label+", whose record would overwrite this one's: use two Secrets")
@@ -103,7 +110,14 @@ func (c RequestsConfig) owns(name cache.ObjectName, asked request) bool {
 
 // wantedAnchor is the anchor to which the request's next token must be bound.
 func (r request) wantedAnchor(home types.UID, name cache.ObjectName) issued.Anchor {
-	return issued.Anchor{Home: home, Request: name, RequestUID: r.UID, Target: r.target, Account: r.account}
+	return issued.Anchor{
+		Home:       home,
+		Request:    name,
+		RequestUID: r.UID,
+		Target:     r.target,
+		Account:    r.account,
+		Generation: r.generation,
+	}
 }
 
 // needs reports whether the request holds a token that is bound to an anchor, or is about to.

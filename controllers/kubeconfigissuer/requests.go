@@ -25,6 +25,9 @@ type RequestsConfig struct {
 	MaxTTL time.Duration
 	// Owns is set for a fleet. It tells whether a target belongs to this process, whether or not the target exists.
 	Owns func(target cache.ObjectName) bool
+	// IsLockedOut may be nil. It tells whether a target rejects the credential by which it is reached. What has voided
+	// that credential may have voided the issued tokens too, so the target's requests do not count as fresh.
+	IsLockedOut func(target cache.ObjectName) bool
 }
 
 // Requests is the issuer's part at home, which the issuers of all targets share.
@@ -43,7 +46,7 @@ type Requests struct {
 	watchdog *watchdog
 	// renewer writes the requests.
 	renewer renewal.Renewer
-	// confirmations reads a request before its anchor is deleted.
+	// confirmations reads a request before its anchor is deleted, and puts back its label.
 	confirmations corev1client.SecretsGetter
 }
 
@@ -81,6 +84,7 @@ func (r *Requests) connect() error {
 	writer, writerErr := corev1client.NewForConfig(r.env.Cluster.Config(Name))
 	confirmations, confirmationsErr := corev1client.NewForConfig(r.env.Cluster.Config(Name))
 	r.renewer = renewal.Renewer{Reader: reader, Writer: writer, Clock: r.env.Clock, OnWrite: r.written}
+	r.renewer.DryRun = r.env.Cluster.DryRun()
 	r.confirmations = confirmations
 	return errors.Join(readerErr, writerErr, confirmationsErr)
 }

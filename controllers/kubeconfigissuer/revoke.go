@@ -14,6 +14,8 @@ import (
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/tokenrequest"
+	"github.com/credkeeper/credkeeper/internal/tokentrial"
 )
 
 // recheckStale is how often an anchor is synced while a watch might miss the next change.
@@ -36,10 +38,10 @@ func (i *issuer) addRevocations() (err error) {
 }
 
 // requestOfAnchor returns the object that gets the Event when an anchor keeps failing. It is zero if the cache does
-// not know the request, or if the request's namespace is not served, since the target chooses what its anchors say.
+// not know the request, or if the anchor is not ours, since the target chooses what its anchors say.
 func (i *issuer) requestOfAnchor(name cache.ObjectName) corev1.ObjectReference {
 	a, _ := i.anchors.Peek(name)
-	if a.Request.Name == "" || !i.requests.cache.serves(a.Request.Namespace) {
+	if !i.isOurs(a.Anchor) {
 		return corev1.ObjectReference{}
 	}
 	return events.AboutSecret(a.Request, i.requests.cache.get(a.Request).UID)
@@ -52,34 +54,38 @@ func (i *issuer) syncAnchor(ctx context.Context, state *issuerState, name cache.
 	if err != nil {
 		return loop.Result{}, i.targetFailure(ctx, "reading the anchor", err)
 	}
-	if !exists || !i.isOurs(a.Anchor) {
+	if !exists || a.Anchor == (issued.Anchor{}) {
 		state.anchorsByAccount.Delete(name)
+		state.restores.Delete(name)
 		return loop.Result{}, nil
 	}
 	state.anchorsByAccount.Set(a.Account, name)
 
-	var result loop.Result
-	var errs []error
-	// Either check is enough to revoke, so a check that fails does not hold up the other.
-	for _, check := range []func(context.Context, issued.Anchor) (finding, error){i.checkConsent, i.checkRequest} {
-		found, err := check(ctx, a.Anchor)
-		switch {
-		case err != nil:
-			errs = append(errs, err)
-		case found.revokeBecause != "":
-			return loop.Result{}, i.revoke(ctx, a, found.revokeBecause)
-		case found.poll:
-			result.RequeueAfter = recheckStale
-		}
+	// Consent is the target's own word, so it counts for the anchors of every home.
+	ofConsent, consentErr := i.checkConsent(ctx, a.Anchor)
+	if ofConsent.revokeBecause != "" {
+		return loop.Result{}, i.revoke(ctx, state, a, ofConsent)
 	}
-	return result, errors.Join(errs...)
+	// Either check is enough to revoke, so a failure of the first does not hold up the second.
+	ofRequest, requestErr := i.checkRequest(ctx, state, a.Anchor)
+	if ofRequest.revokeBecause != "" {
+		return loop.Result{}, i.revoke(ctx, state, a, ofRequest)
+	}
+	var result loop.Result
+	if ofConsent.poll || ofRequest.poll {
+		result.RequeueAfter = recheckStale
+	}
+	return result, errors.Join(consentErr, requestErr)
 }
 
-func (i *issuer) revoke(ctx context.Context, a anchor, why string) error {
+func (i *issuer) revoke(ctx context.Context, state *issuerState, a anchor, f finding) error {
 	if err := i.deleteAnchor(ctx, a.Name(), a.uid); err != nil {
 		return err
 	}
-	klog.FromContext(ctx).Info("Revoked a kubeconfig", "secret", a.Request, "reason", why)
+	klog.FromContext(ctx).Info("Revoked a kubeconfig", "secret", a.Request, "reason", f.revokeBecause)
+	if f.notice != nil {
+		state.problems.Notify(ctx, *f.notice)
+	}
 	return nil
 }
 
@@ -94,6 +100,8 @@ func (i *issuer) isOurs(a issued.Anchor) bool {
 type finding struct {
 	// revokeBecause is set once a server has confirmed that the anchor must go.
 	revokeBecause string
+	// notice, when set, is the Event that follows the revocation.
+	notice *events.Problem
 	// poll is set if no watch can be relied on to tell of the next change, as when a server has refuted a cache.
 	poll bool
 }
@@ -115,23 +123,45 @@ func (i *issuer) checkConsent(ctx context.Context, a issued.Anchor) (finding, er
 	return finding{poll: known}, nil
 }
 
-// checkRequest finds out whether the anchor's request at home still needs it.
-func (i *issuer) checkRequest(ctx context.Context, a issued.Anchor) (finding, error) {
-	if i.requests.router.follow(a.Request, anchorInTarget{i.config.Target, a.Name()}).needs(a) {
+// checkRequest finds out whether the anchor's request at home still needs it. Another home's anchor is kept.
+func (i *issuer) checkRequest(ctx context.Context, state *issuerState, a issued.Anchor) (finding, error) {
+	if !i.isOurs(a) || i.requests.router.follow(a.Request, anchorInTarget{i.config.Target, a.Name()}).needs(a) {
 		return finding{}, nil
 	}
 	live, err := i.requests.confirmations.Secrets(a.Request.Namespace).Get(ctx, a.Request.Name, metav1.GetOptions{})
 	switch {
+	case isGone(err) && a.IsOwn():
+		// The Secret may be restored from a backup, and then nothing but this anchor's token would let us in again.
+		return finding{}, nil
 	case isGone(err):
 		return finding{revokeBecause: "the request is deleted"}, nil
 	case err != nil:
 		return finding{}, fmt.Errorf("reading the request: %w", err)
 	}
-	// A target's Secret that no longer asks for renewal still holds the token by which we reach the target.
-	// That Secret has left the watch, so only polling sees its next change.
-	isOurWayIn := a.Target == a.Request.String() && live.Annotations[issued.AnchorAnnotation] == a.Name().String()
-	if isOurWayIn || i.requests.cache.config.summarize(live).needs(a) {
+
+	asked := i.requests.cache.config.summarize(live)
+	holdsItsToken := live.Annotations[issued.AnchorAnnotation] == a.Name().String()
+	switch {
+	case holdsItsToken && wantsLabelBack(live):
+		return finding{poll: true}, i.restoreLabel(ctx, state, a.Name(), live)
+	case asked.needs(a):
 		return finding{poll: true}, nil
+	case a.IsOwn() && (holdsItsToken || !i.hasWorkingToken(ctx, live)):
+		// join may still be filling the Secret, its renewal may be turned off, or the target may have been restored.
+		// A Secret without the label is not watched, so only polling sees its next change.
+		return finding{poll: true}, nil
+	case holdsItsToken && live.DeletionTimestamp == nil:
+		return finding{revokeBecause: "the request's label is gone", notice: unlabelled(live)}, nil
 	}
 	return finding{revokeBecause: "the request no longer asks for it"}, nil
+}
+
+// hasWorkingToken reports whether a target's own Secret records an anchor, and holds a token that works.
+func (i *issuer) hasWorkingToken(ctx context.Context, own *corev1.Secret) bool {
+	token, ca, err := issued.LayoutOf(own).Read(own)
+	if err != nil || own.Annotations[issued.AnchorAnnotation] == "" {
+		return false
+	}
+	account, valid := parseName(tokenrequest.Annotation(own, tokenrequest.AccountAnnotation, tokenrequest.MaxValue))
+	return valid && tokentrial.Use(ctx, i.trials, account, token, ca) == nil
 }

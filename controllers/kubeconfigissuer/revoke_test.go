@@ -111,11 +111,20 @@ func TestLeavesAnchorsThatItDidNotMake(t *testing.T) {
 		orphan.Request.Name = "gone"
 		otherHome, otherInstallation, renamed := orphan, orphan, orphan.Secret()
 		otherHome.Home, otherInstallation.Request.Namespace, renamed.Name = "another", "elsewhere", "database-password"
+		f.target.API.Put(deployer("gitops/*,elsewhere/*"))
 		f.target.API.Put(otherHome.Secret(), otherInstallation.Secret(), renamed, orphan.Secret())
 		testenv.Pass(time.Minute)
 		deletions := f.target.API.Requests("secrets", "delete")
 		expect.Equal(t, "deletions", len(deletions), 1)
 		expect.Equal(t, "deleted", deletions[0].Name, orphan.Name().Name)
+
+		f.target.API.Put(deployer("gitops/edge"))
+		testenv.Pass(time.Second)
+		var left []bool
+		for _, s := range []*corev1.Secret{otherHome.Secret(), otherInstallation.Secret(), renamed, f.edge} {
+			left = append(left, fakeapi.Get(f.target.API, s) != nil)
+		}
+		expect.Equal(t, "left once the account no longer consents", left, []bool{false, false, true, true})
 	})
 }
 

@@ -72,7 +72,7 @@ func TestTokenThatExpiresFirstIsRenewedFirst(t *testing.T) {
 			if r.Verb == "update" {
 				time.Sleep(time.Second)
 			}
-			return nil, nil
+			return f.grant(r)
 		})
 		before := len(f.API.Requests("secrets", "get"))
 		expect.Running(t, f.controller.Run)

@@ -31,13 +31,16 @@ func (g grant) Terms() string {
 	return fmt.Sprintf("%s %s %d %s", g.accountUID, g.wanted.key, seconds, audiences)
 }
 
+func (g grant) account() cache.ObjectName {
+	return cache.NewObjectName(g.secret.GetNamespace(), g.wanted.account)
+}
+
 func (g grant) ServerTime(ctx context.Context) (time.Time, error) {
 	return g.requestor.cluster.Now(ctx)
 }
 
 func (g grant) RequestToken(ctx context.Context) (*authenticationv1.TokenRequest, error) {
-	account := cache.NewObjectName(g.secret.GetNamespace(), g.wanted.account)
-	granted, err := tokenrequest.Create(ctx, g.requestor.client, account, g.secret, g.wanted.ttl, g.wanted.audiences)
+	granted, err := tokenrequest.Create(ctx, g.requestor.client, g.account(), g.secret, g.wanted.ttl, g.wanted.audiences)
 	return granted, loop.Classify(err)
 }
 
@@ -45,5 +48,9 @@ func (g grant) Put(s *corev1.Secret, token string) error {
 	s.Data[g.wanted.key] = []byte(token)
 	return nil
 }
+
+func (g grant) TokenIn(s *corev1.Secret) (string, error) { return string(s.Data[g.wanted.key]), nil }
+
+func (grant) RenewsEarly() bool { return false }
 
 func (grant) Summarize(s *corev1.Secret) renewal.Secret { return summarize(s).Secret }

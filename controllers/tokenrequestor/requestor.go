@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers"
@@ -44,7 +46,11 @@ type requestor struct {
 	cluster *cluster.Cluster
 	client  corev1client.CoreV1Interface
 	renewer renewal.Renewer
-	secrets loop.Caches[secret]
+	// trials has a rate limit of its own, for the requests by which tokens are tried.
+	trials *rest.Config
+	// noTokensUntil is set, in Unix seconds, while the server's address is known to take no ServiceAccount token.
+	noTokensUntil atomic.Int64
+	secrets       loop.Caches[secret]
 	// accounts is nil if there are too many namespaces to watch. Accounts are then polled.
 	accounts loop.Caches[types.UID]
 }
@@ -61,11 +67,12 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &requestor{config: config, cluster: env.Cluster, client: client}
+	r := &requestor{config: config, cluster: env.Cluster, client: client, trials: env.Cluster.Config(Name)}
 	if err := r.watch(); err != nil {
 		return nil, err
 	}
-	controller := loop.NewController(env, renewal.NewTracker)
+	auditor := renewal.NewAuditor(env, Name)
+	controller := loop.NewController(env, auditor.NewTracker)
 	workers, err := renewal.NewLoop(controller, r.cached, loop.Config[renewal.Tracker, cache.ObjectName]{
 		Name:      Name,
 		Workers:   config.Workers,
@@ -77,6 +84,10 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		Sync: r.sync,
 	})
 	if err != nil {
+		return nil, err
+	}
+	itself := func(tracker *renewal.Tracker) *renewal.Tracker { return tracker }
+	if err := renewal.AddAudits(auditor, controller, workers, itself); err != nil {
 		return nil, err
 	}
 	r.secrets.OnChange(workers.Add)
@@ -91,6 +102,7 @@ func New(env controllers.Env, config Config) (controllers.Controller, error) {
 		Reader:  client,
 		Writer:  client,
 		Clock:   env.Clock,
+		DryRun:  env.Cluster.DryRun(),
 		OnWrite: func(s *corev1.Secret) { r.secrets.Of(s.Namespace).RecordWrite(s) },
 	}
 	r.renewer.Renewals, err = renewal.RegisterMetrics(controller, env.Metrics, metricPrefix, r.statuses)

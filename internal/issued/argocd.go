@@ -15,7 +15,8 @@ import (
 
 const (
 	argoLabel = "argocd.argoproj.io/secret-type"
-	// argoCAAnnotation has a digest of the CA that we last wrote for an address other than the target's own.
+	// argoCAAnnotation is for an address other than the target's own. It has a digest of the CA
+	// that we last wrote, or "kept" if the CA in place is not the target's.
 	// It is in users' clusters, and must never change.
 	argoCAAnnotation = "credkeeper.dev/token-ca"
 )
@@ -91,15 +92,17 @@ func putForArgoCD(secret *corev1.Secret, c Credential) (err error) {
 	}
 	// Argo CD's client refuses a CA together with insecure.
 	follow := unreadable != nil || !c.OtherAddress || trustsTarget(secret, string(inPlace.TLSClientConfig.CAData), c.CA)
-	delete(secret.Annotations, argoCAAnnotation)
+	written := "kept"
 	if follow && !inPlace.TLSClientConfig.Insecure {
 		tls.take("caData")
 		if c.CA != "" {
 			set(tls, "caData", []byte(c.CA))
 		}
-		if c.OtherAddress {
-			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, argoCAAnnotation, shortDigest(c.CA))
-		}
+		written = shortDigest(c.CA)
+	}
+	delete(secret.Annotations, argoCAAnnotation)
+	if c.OtherAddress {
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, argoCAAnnotation, written)
 	}
 	set(config, "tlsClientConfig", tls)
 
@@ -123,9 +126,15 @@ func sameAddress(a, b string) bool { return strings.TrimRight(a, "/") == strings
 // trustsTarget reports whether the CA in a Secret is the target's, and not that of an ingress in front of the target.
 // It is if we wrote it, or if the target's present CA has all of its certificates.
 func trustsTarget(secret *corev1.Secret, inPlace, targetCA string) bool {
-	if secret.Annotations[argoCAAnnotation] == shortDigest(inPlace) {
+	written, recorded := secret.Annotations[argoCAAnnotation]
+	if written == shortDigest(inPlace) {
 		return true
 	}
 	trusted, target := bundle.Read(inPlace), bundle.Read(targetCA)
-	return trusted != nil && target != nil && target.Contains(trusted)
+	if trusted == nil || target == nil {
+		return false
+	}
+	// An earlier release left no record, and may have written both CAs of a rotation that has ended since.
+	fromEarlierRelease := !recorded && secret.Annotations[AnchorAnnotation] != "" && trusted.Contains(target)
+	return fromEarlierRelease || target.Contains(trusted)
 }

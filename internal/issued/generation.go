@@ -15,6 +15,9 @@ import (
 const (
 	// ReissueAnnotation, on a request, asks for a new anchor each time that it gets a new value.
 	ReissueAnnotation = "credkeeper.dev/reissue"
+	// FormerTokenKey, in a target's own Secret, holds the last token of the anchor before the present one. That token
+	// is revoked. If a restore of the target's etcd revives it, it is the only way in from which to revoke it again.
+	FormerTokenKey = "former-token"
 	// generationAnnotation is on an anchor, and on its request, once the request has been reissued.
 	generationAnnotation = "credkeeper.dev/token-generation"
 )

@@ -12,7 +12,7 @@ import (
 const lastSecond = 253402300799
 
 // Expiry returns when a token expires, or zero if it is no JWT or
-// never expires. It checks no signature, so it is fit only for metrics.
+// never expires. It checks no signature.
 func Expiry(token string) time.Time { return timeOf(timesIn(token).Expiry) }
 
 // IssuedAt is like Expiry, for when a token was issued.

@@ -27,9 +27,22 @@ type ProbeError struct {
 	cause string
 	// NeedsEdit is set if the server is there, and the Secret does not fit it.
 	NeedsEdit bool
+	// Unauthorized is set if the server has rejected the credential.
+	Unauthorized bool
 }
 
 func (e ProbeError) Error() string { return e.cause }
+
+// ForSpec adds to the error of a probe the cure that fits the target's Secret.
+func ForSpec(err error, spec Spec) error {
+	failure, _ := errors.AsType[ProbeError](err)
+	if !failure.Unauthorized || !spec.Joined {
+		return err
+	}
+	failure.cause = "it rejects the credential with 401: run `credkeeper join` again with an administrator's " +
+		"kubeconfig, and add --adopt if the cluster was rebuilt"
+	return failure
+}
 
 // outage is a failure that may pass by itself.
 func outage(cause string) ProbeError { return ProbeError{cause: cause} }
@@ -74,7 +87,8 @@ func judgeReply(response *http.Response) error {
 	case code == http.StatusTooManyRequests:
 		return nil // The server is there, and the controllers back off by themselves.
 	case code == http.StatusUnauthorized:
-		return mismatch("it rejects the credential with 401: put a valid one in the Secret")
+		const cause = "it rejects the credential with 401: put a valid one in the Secret"
+		return ProbeError{cause: cause, NeedsEdit: true, Unauthorized: true}
 	case code/100 == 3:
 		return mismatch("it answers with a redirect, which is not followed: name the API server's own address")
 	case code != http.StatusOK && code != http.StatusForbidden && code != http.StatusNotFound:

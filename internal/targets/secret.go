@@ -27,9 +27,11 @@ const (
 	NamespaceAnnotation = "credkeeper.dev/target-namespace"
 	// CANamespaceAnnotation names the namespace whose root CA the issuer follows, in place of kube-system.
 	CANamespaceAnnotation = "credkeeper.dev/ca-namespace"
-	pausedAnnotation      = "credkeeper.dev/paused"
-	serverAnnotation      = issued.ServerAnnotation
-	rootCAKey             = "root-ca.crt"
+	// JoinedLabel marks what `credkeeper join` has made.
+	JoinedLabel      = "credkeeper.dev/joined"
+	pausedAnnotation = "credkeeper.dev/paused"
+	serverAnnotation = issued.ServerAnnotation
+	rootCAKey        = "root-ca.crt"
 )
 
 // MaxAccountNamespaces bounds the watches that one Secret can ask for.
@@ -41,8 +43,12 @@ var kubeconfigKeys = []string{"kubeconfig", "value", "value.yaml", "config", "ad
 // Spec is what one version of a Secret says about its target.
 type Spec struct {
 	Paused bool
+	// Joined is set for a Secret that `credkeeper join` has made.
+	Joined bool
 	// Connection reaches the target. It is nil if the Secret is invalid.
 	Connection *rest.Config
+	// FormerConnection is Connection with the token from before the last reissue, or nil.
+	FormerConnection *rest.Config
 	// Refusal says why the Secret is invalid, and quotes no secret.
 	Refusal error
 	// Namespace, when set, is the only one in which to act.
@@ -63,7 +69,7 @@ func (s Spec) HasRootCA() bool { return s.RootCA != nil || s.RootCARefusal != ni
 
 // Parse reads a target's Secret, and trusts nothing in it.
 func (s Selection) Parse(secret *corev1.Secret) Spec {
-	spec := Spec{Paused: IsPaused(secret)}
+	spec := Spec{Paused: IsPaused(secret), Joined: secret.Labels[JoinedLabel] != ""}
 	server := secret.Annotations[serverAnnotation]
 	key, connectionErr := s.kubeconfigKey(secret)
 	if connectionErr == nil {
@@ -77,10 +83,15 @@ func (s Selection) Parse(secret *corev1.Secret) Spec {
 	if spec.Refusal != nil {
 		spec.Connection = nil
 	}
+	formerToken := secret.Data[issued.FormerTokenKey]
+	if spec.Connection != nil && len(formerToken) > 0 {
+		spec.FormerConnection = rest.CopyConfig(spec.Connection)
+		spec.FormerConnection.BearerToken = string(formerToken)
+	}
 	spec.RootCA, spec.RootCARefusal = parseRootCA(secret)
-	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %q %v",
+	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %q %q %v",
 		spec.AccountNamespaces, spec.Paused, spec.HasRootCA(), server, spec.Namespace, spec.CANamespace,
-		secret.Data[key], secret.Data[rootCAKey], spec.Refusal))
+		secret.Data[key], formerToken, secret.Data[rootCAKey], spec.Refusal))
 	return spec
 }
 

@@ -47,6 +47,10 @@ func Annotation(object metav1.Object, name string, most int) string {
 func Times(secret metav1.Object) (renewAt, expiresAt time.Time) {
 	renewAt, _ = time.Parse(time.RFC3339, secret.GetAnnotations()[RenewAtAnnotation])
 	expiresAt, _ = time.Parse(time.RFC3339, secret.GetAnnotations()[ExpiresAtAnnotation])
+	// A wrong Date header could make an earlier release put the renewal after the expiry.
+	if renewAt.After(expiresAt) {
+		return time.Time{}, expiresAt
+	}
 	return renewAt, expiresAt
 }
 

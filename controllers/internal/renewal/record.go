@@ -3,6 +3,7 @@
 // A controller's sync begins an Attempt (tracker.go), checks the request, and describes the token
 // that the Secret should hold as a Grant. Renewer.RenewIfDue (renewer.go) compares that with the
 // record in the Secret's annotations (record.go), and replaces the token if they differ or its time has come.
+// A new token is tried before it is stored (trial.go), and an Auditor (audit.go) looks after the stored tokens.
 package renewal
 
 import (
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/credkeeper/credkeeper/internal/jwt"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
@@ -28,6 +30,7 @@ type Secret struct {
 
 	// digest is of the content that holds the token.
 	digest [sha256.Size]byte
+	origin jwt.Origin
 	// These three are the record, which each renewal leaves in the annotations.
 	RenewAt, ExpiresAt time.Time
 	checksum           string
@@ -42,6 +45,7 @@ func Summarize(s *corev1.Secret, label string, content []byte) Secret {
 		UID:      s.UID,
 		version:  s.ResourceVersion,
 		digest:   sha256.Sum256(content),
+		origin:   jwt.OriginIn(content),
 		checksum: tokenrequest.Annotation(s, tokenrequest.ChecksumAnnotation, tokenrequest.MaxValue),
 	}
 	summary.RenewAt, summary.ExpiresAt = tokenrequest.Times(s)
@@ -78,6 +82,11 @@ func (s Secret) FreshFor(terms string, now time.Time) time.Duration {
 // Time is when to renew. It falls between 76% and 84% of a lifetime, as jitter goes from 0 to 1.
 func Time(issued, expires time.Time, jitter float64) time.Time {
 	return issued.Add(time.Duration(float64(expires.Sub(issued)) * (0.76 + 0.08*jitter)))
+}
+
+// earlyTime is when to renew a credential whose expiry would lock credkeeper out. It falls between 30% and a third.
+func earlyTime(issued, expires time.Time, jitter float64) time.Time {
+	return issued.Add(time.Duration(float64(expires.Sub(issued)) * (0.9 + 0.1*jitter) / 3))
 }
 
 // Store puts a token and its record in a Secret, and leaves the rest of the Secret as it is.

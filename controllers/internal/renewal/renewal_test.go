@@ -46,7 +46,8 @@ func run(t *testing.T, test func(*testing.T, *fixture)) {
 	testenv.RunWith(t, cluster.Options{}, func(t *testing.T, env *testenv.Env) {
 		client, err := corev1client.NewForConfig(env.Cluster.Config("test"))
 		expect.NoError(t, err)
-		f := &fixture{t: t, api: env.API, tracker: NewTracker(events.NewRecorder(env.Cluster).NewReporter())}
+		f := &fixture{t: t, api: env.API}
+		f.tracker = NewAuditor(env.Env, "test").NewTracker(events.NewRecorder(env.Cluster).NewReporter())
 		f.renewer = Renewer{
 			Reader:   client,
 			Writer:   client,
@@ -83,6 +84,12 @@ func (f *fixture) Put(s *corev1.Secret, token string) error {
 	s.Data["token"] = []byte(token)
 	return nil
 }
+
+func (f *fixture) TokenIn(s *corev1.Secret) (string, error) { return string(s.Data["token"]), nil }
+
+func (f *fixture) Try(context.Context, string) error { return nil }
+
+func (f *fixture) RenewsEarly() bool { return false }
 
 func (f *fixture) Summarize(s *corev1.Secret) Secret {
 	return Summarize(s, tokenrequest.Label, s.Data["token"])
@@ -227,6 +234,21 @@ func TestTheTrackerFollowsASecretFromInvalidToForgotten(t *testing.T) {
 		expect.Equal(t, "Secrets of the account", f.tracker.SecretsOf(accountName), []cache.ObjectName{secretName})
 		f.tracker.Forget(secretName)
 		expect.Equal(t, "Secrets once it is forgotten", f.tracker.SecretsOf(accountName), nil)
+	})
+}
+
+func TestARecordWhoseRenewalFollowsItsExpiryIsDue(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		renewAt, expiresAt := time.Now().Add(2*time.Hour), time.Now().Add(time.Hour)
+		f.edit(func(s *corev1.Secret) {
+			expect.NoError(t, Store(s, f, "from an earlier release", renewAt, expiresAt))
+			asWritten := f.Summarize(s)
+			asWritten.RenewAt = renewAt
+			s.Annotations[tokenrequest.ChecksumAnnotation] = asWritten.sum(f.terms)
+		})
+		expect.Equal(t, "state", f.state(), Failing)
+		f.mustSync()
+		expect.Equal(t, "tokens", f.tokens, 1)
 	})
 }
 

@@ -1,6 +1,7 @@
 package renewal
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -23,7 +24,9 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/jwt"
 	"github.com/credkeeper/credkeeper/internal/loop"
+	"github.com/credkeeper/credkeeper/internal/tokentrial"
 )
 
 // issuePolicy slows the conflict with something that keeps taking the token out of a Secret. Ordinary renewals are
@@ -41,6 +44,13 @@ type Grant interface {
 	RequestToken(context.Context) (*authenticationv1.TokenRequest, error)
 	// Put writes a token into the Secret, in the form that the Secret asks for.
 	Put(s *corev1.Secret, token string) error
+	// TokenIn parses a Secret as the token's user will, and returns the token.
+	TokenIn(*corev1.Secret) (string, error)
+	// Try finds out over one new connection whether a token works. If the token
+	// is known not to, the error has tokentrial.ErrRejected. It never quotes the server.
+	Try(ctx context.Context, token string) error
+	// RenewsEarly is set for a token without which credkeeper could not request the next.
+	RenewsEarly() bool
 	// Summarize reduces a Secret as the controller's cache does.
 	Summarize(*corev1.Secret) Secret
 }
@@ -51,12 +61,14 @@ type Renewer struct {
 	Reader, Writer corev1client.SecretsGetter
 	Clock          clock.PassiveClock
 	Renewals       *prometheus.CounterVec
+	// DryRun is set if token requests are only logged, so that there is no token to try.
+	DryRun bool
 	// OnWrite gets the reply to each write.
 	OnWrite func(*corev1.Secret)
 }
 
-// RenewIfDue gives the Secret of a valid request a new token, if the token in place is missing,
-// altered, from other terms or past its renewal time. Its Result says when to look again.
+// RenewIfDue gives the Secret of a valid request a new token, if the token in place is missing, altered, from
+// other terms, past its renewal time, rejected, or signed by a former key. Its Result says when to look again.
 func (r Renewer) RenewIfDue(ctx context.Context, a *Attempt, g Grant) (loop.Result, error) {
 	if a.status.State == Invalid {
 		a.status.State = Failing // The request is valid again, and its token has yet to prove fresh.
@@ -66,7 +78,25 @@ func (r Renewer) RenewIfDue(ctx context.Context, a *Attempt, g Grant) (loop.Resu
 	if err != nil {
 		return loop.Result{}, err
 	}
-	left := a.secret.FreshFor(g.Terms(), now)
+	left := r.timeLeft(a, g, now)
+	// Only a grant whose token has been stored is complete, and so fit for an audit to use.
+	a.status.grant = nil
+	if a.secret.intact(g.Terms()) {
+		a.status.grant = g
+	}
+	if left > 0 && a.status.doubted {
+		switch err := r.tryStored(ctx, a, g); {
+		case errors.Is(err, tokentrial.ErrRejected):
+			klog.FromContext(ctx).Info("The stored token is no longer accepted")
+			a.status.State = Failing
+			left = 0
+		case errors.Is(err, errDisputed):
+			a.report(ctx, Failing, events.Problem{Reason: "TokenRejected", Message: TokenStays + err.Error()})
+			return loop.Result{RequeueAfter: min(left, disagreementPeriod)}, nil
+		case err != nil:
+			return loop.Result{}, err
+		}
+	}
 	if left == 0 {
 		if wait := issuePolicy.Wait(a.status.issues, r.Clock.Now()); wait > 0 {
 			reportContest(ctx, a)
@@ -79,8 +109,24 @@ func (r Renewer) RenewIfDue(ctx context.Context, a *Attempt, g Grant) (loop.Resu
 	}
 	a.status.State = Fresh
 	a.status.dueAt = r.Clock.Now().Add(left)
+	a.status.checksum = a.secret.checksum
+	a.status.doubted = false
+	a.status.failedTrials = 0
 	a.resolve()
 	return loop.Result{RequeueAfter: left}, nil
+}
+
+// timeLeft is how long the token in place may stay, unless it is rejected. Zero means that a new token is due.
+func (r Renewer) timeLeft(a *Attempt, g Grant, now time.Time) time.Duration {
+	if a.tracker.mustMove(a.secret.origin) {
+		return 0
+	}
+	left := a.secret.FreshFor(g.Terms(), now)
+	// A Date header that is behind must not put off a renewal whose time is known by our own clock.
+	if left > 0 && a.status.checksum == a.secret.checksum {
+		left = max(0, min(left, a.status.dueAt.Sub(r.Clock.Now())))
+	}
+	return left
 }
 
 func reportContest(ctx context.Context, a *Attempt) {
@@ -100,7 +146,17 @@ func (r Renewer) noteFailure(ctx context.Context, a *Attempt, err error) {
 	}
 	r.Renewals.WithLabelValues("error").Inc()
 	a.status.State = Failing
-	if loop.IsRefused(err) {
+	if trial, failedTrial := errors.AsType[trialError](err); failedTrial {
+		// One failure may come from an API server whose own caches lack a Secret or an account that is brand-new.
+		a.status.failedTrials++
+		if a.status.failedTrials > 1 {
+			a.report(ctx, Failing, events.Problem{
+				Reason:  "TokenTrialFailed",
+				Message: "A new token does not work, so it is not stored, and any in place stays",
+				Cause:   trial.error,
+			})
+		}
+	} else if loop.IsRefused(err) {
 		a.report(ctx, Failing, events.Problem{
 			Reason:  "TokenRenewalRefused",
 			Message: TokenStays + "the renewal was refused",
@@ -109,7 +165,7 @@ func (r Renewer) noteFailure(ctx context.Context, a *Attempt, err error) {
 	}
 }
 
-// replaceToken requests a token and stores it. It returns how long the new token may stay.
+// replaceToken requests a token, tries it and stores it. It returns how long the new token may stay.
 func (r Renewer) replaceToken(ctx context.Context, a *Attempt, g Grant, now time.Time) (time.Duration, error) {
 	secret, err := r.readUnchanged(ctx, a)
 	if err != nil {
@@ -119,28 +175,59 @@ func (r Renewer) replaceToken(ctx context.Context, a *Attempt, g Grant, now time
 	if err != nil {
 		return 0, fmt.Errorf("requesting a token: %w", err)
 	}
-	token, expires := granted.Status.Token, expiryOf(granted, now)
-	renewAt := Time(now, expires, rand.Float64())
+	token := granted.Status.Token
+	issued, expires := lifetimeOf(granted, now)
+	if !r.DryRun && (token == "" || !expires.After(issued)) {
+		return 0, trialError{errNoToken}
+	}
+	// An API server that signs with another key than the audit has found shows that the finding no longer holds.
+	if a.tracker.mustMove(jwt.OriginIn([]byte(token))) {
+		a.tracker.setSigner("")
+		a.tracker.auditor.queueAudit()
+	}
+	renewAt := Time(issued, expires, rand.Float64())
+	if g.RenewsEarly() {
+		renewAt = earlyTime(issued, expires, rand.Float64())
+	}
 	if err := Store(secret, g, token, renewAt, expires); err != nil {
 		return 0, err
 	}
-	options := metav1.UpdateOptions{FieldManager: cluster.FieldManager}
-	updated, err := r.Writer.Secrets(a.Name.Namespace).Update(ctx, secret, options)
-	if err != nil {
-		return 0, fmt.Errorf("storing the token: %w", withoutData(loop.Classify(err), secret, token))
+	if !r.DryRun {
+		if err := tryNew(ctx, a, g, secret); err != nil {
+			return 0, err
+		}
 	}
-
-	r.OnWrite(updated)
-	a.status.issues = issuePolicy.Record(a.status.issues, r.Clock.Now())
-	a.status.mutated = !g.Summarize(updated).intact(g.Terms())
-	if a.status.mutated {
-		return 0, fmt.Errorf("storing the token: %w", loop.ErrMutated)
+	if err := r.write(ctx, a, g, secret, token); err != nil {
+		return 0, fmt.Errorf("storing the token: %w", err)
 	}
-	a.status.ExpiresAt = expires
 	r.Renewals.WithLabelValues("success").Inc()
 	klog.FromContext(ctx).Info("Stored a new token",
 		"serviceAccount", a.account.Name, "expires", expires.UTC().Format(time.RFC3339))
-	return max(renewAt.Sub(now), time.Second), nil
+	return max(renewAt.Sub(issued), time.Second), nil
+}
+
+var errNoToken = errors.New(
+	"the reply holds no token, or one that has expired, so something other than the API server may have answered")
+
+// write updates the Secret, and makes its new token the one that the Attempt is about.
+func (r Renewer) write(ctx context.Context, a *Attempt, g Grant, secret *corev1.Secret, token string) error {
+	options := metav1.UpdateOptions{FieldManager: cluster.FieldManager}
+	updated, err := r.Writer.Secrets(a.Name.Namespace).Update(ctx, secret, options)
+	if err != nil {
+		return WithoutData(loop.Classify(err), secret, token)
+	}
+	r.OnWrite(updated)
+	a.status.issues = issuePolicy.Record(a.status.issues, r.Clock.Now())
+	stored := g.Summarize(updated)
+	a.status.mutated = !stored.intact(g.Terms())
+	if a.status.mutated {
+		return loop.ErrMutated
+	}
+	a.secret = stored
+	a.status.ExpiresAt = stored.ExpiresAt
+	a.status.origin = stored.origin
+	a.status.grant = g
+	return nil
 }
 
 // readUnchanged reads the whole Secret, since the cache keeps no data and the other keys must stay.
@@ -154,18 +241,20 @@ func (r Renewer) readUnchanged(ctx context.Context, a *Attempt) (*corev1.Secret,
 	return secret, loop.Classify(err)
 }
 
-// expiryOf goes by what the server has granted, which may be less than was asked.
-// A dry run grants nothing, and its reply is the request.
-func expiryOf(granted *authenticationv1.TokenRequest, now time.Time) time.Time {
-	if expires := granted.Status.ExpirationTimestamp.Time; !expires.IsZero() {
-		return expires
+// lifetimeOf goes by what the server has granted, which may be less than was asked, and by the token's own time of
+// issue, since a proxy may have rewritten the Date header. A dry run grants nothing, and its reply is the request.
+func lifetimeOf(granted *authenticationv1.TokenRequest, now time.Time) (issued, expires time.Time) {
+	issued = cmp.Or(jwt.IssuedAt(granted.Status.Token), now)
+	expires = granted.Status.ExpirationTimestamp.Time
+	if expires.IsZero() {
+		expires = issued.Add(time.Duration(ptr.Deref(granted.Spec.ExpirationSeconds, 0)) * time.Second)
 	}
-	return now.Add(time.Duration(ptr.Deref(granted.Spec.ExpirationSeconds, 0)) * time.Second)
+	return issued, expires
 }
 
-// withoutData replaces the message of a refusal that quotes the Secret, as an admission webhook's may.
+// WithoutData replaces the message of a refusal that quotes the Secret, as an admission webhook's may.
 // The status stays.
-func withoutData(err error, s *corev1.Secret, token string) error {
+func WithoutData(err error, s *corev1.Secret, token string) error {
 	const shortest = 6 // Any text holds a shorter value by chance.
 	var status *apierrors.StatusError
 	if !errors.As(err, &status) {

@@ -2,12 +2,14 @@ package renewal
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/internal/events"
+	"github.com/credkeeper/credkeeper/internal/jwt"
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
@@ -16,9 +18,10 @@ type State string
 
 // The values of the label "state".
 const (
-	// Fresh means that the Secret has the token that it asks for, and that no renewal is due.
+	// Fresh means that the Secret has the token that it asks for, that no renewal is due, and that
+	// the token was tried before it was stored and has not been rejected since.
 	Fresh State = "fresh"
-	// Failing means that a token is due, and has not been stored.
+	// Failing means that a token is due and has not been stored, or that the token in place does not work.
 	Failing State = "failing"
 	// Invalid means that no token can be issued until a person changes something.
 	Invalid State = "invalid"
@@ -35,6 +38,16 @@ type Status struct {
 	issues loop.RepairHistory
 	// mutated is set if admission changed the last write, which has then been reported.
 	mutated bool
+
+	// origin and checksum are those of the token in place.
+	origin   jwt.Origin
+	checksum string
+	// grant is nil unless the request is valid. An audit may ask it for a token.
+	grant Grant
+	// doubted is set until the token in place has been used and accepted, or replaced.
+	doubted bool
+	// failedTrials counts the new tokens in a row that did not work.
+	failedTrials int
 }
 
 // Tracker is what a controller knows of its Secrets in one term of leadership.
@@ -43,10 +56,16 @@ type Tracker struct {
 	problems  *events.Reporter
 	statuses  loop.SyncMap[cache.ObjectName, Status]
 	byAccount loop.Index[cache.ObjectName, cache.ObjectName]
-}
 
-// NewTracker returns a Tracker that reports the Secrets' problems to a term's Reporter.
-func NewTracker(problems *events.Reporter) *Tracker { return &Tracker{problems: problems} }
+	// The rest is what audits have found out. See evidence.go.
+	auditor *Auditor
+	// auditedAt belongs to the Auditor's one worker.
+	auditedAt time.Time
+	audited   atomic.Pointer[map[jwt.Origin]witness]
+	verdicts  loop.SyncMap[jwt.Origin, verdict]
+	doubts    loop.SyncMap[cache.ObjectName, bool]
+	signer    atomic.Pointer[string]
+}
 
 // SecretsOf returns the Secrets that asked for an account's token at their last sync.
 func (t *Tracker) SecretsOf(account cache.ObjectName) []cache.ObjectName {
@@ -80,6 +99,7 @@ func (t *Tracker) Deadline(name cache.ObjectName, cached Secret) time.Time {
 func (t *Tracker) Forget(name cache.ObjectName) {
 	t.statuses.Delete(name)
 	t.byAccount.Delete(name)
+	t.doubts.Delete(name)
 	t.problems.Resolve(name.String())
 }
 
@@ -97,19 +117,27 @@ type Attempt struct {
 func (t *Tracker) Begin(name cache.ObjectName, secret Secret, account cache.ObjectName) *Attempt {
 	a := &Attempt{Name: name, account: account, secret: secret, status: t.statuses.Get(name), tracker: t}
 	a.status.ExpiresAt = secret.ExpiresAt
+	a.status.origin = secret.origin
+	a.status.doubted = t.doubts.Take(name) || a.status.doubted || t.distrusts(secret.origin)
 	t.statuses.Set(name, a.status)
 	t.byAccount.Set(account, name)
 	return a
 }
 
 // Finish keeps what the sync has found out.
-func (a *Attempt) Finish() { a.tracker.statuses.Set(a.Name, a.status) }
+func (a *Attempt) Finish() {
+	a.tracker.statuses.Set(a.Name, a.status)
+	if a.status.grant != nil {
+		a.tracker.noteOrigin(a.status.origin)
+	}
+}
 
 // TokenStays begins the message for most problems.
 const TokenStays = "No new token is issued, and any in place stays: "
 
 // Refuse marks the Secret as Invalid, and reports why. That lasts until a sync gets as far as RenewIfDue.
 func (a *Attempt) Refuse(ctx context.Context, reason, message string) {
+	a.status.grant = nil
 	a.report(ctx, Invalid, events.Problem{Reason: reason, Message: message})
 }
 
