@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
@@ -113,6 +114,10 @@ func (p *process) load(choices []choice, inPodOfTarget bool) (map[placement][]lo
 		inPodOfTarget: inPodOfTarget,
 		addTask:       p.addTask,
 		addCheck:      p.health.Add,
+		isLockedOut: func(name cache.ObjectName) bool {
+			targets, isFleet := p.targets.(*fleet.Fleet)
+			return isFleet && targets.IsLockedOut(name)
+		},
 	}
 	loaded := map[placement][]loadedController{}
 	var errs []error

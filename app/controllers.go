@@ -223,6 +223,7 @@ func loadKubeconfigIssuer(h host, o *options.Options) (builder, error) {
 	requestsConfig := o.KubeconfigIssuer.RequestsConfig
 	if o.Fleet.Enabled() {
 		requestsConfig.Owns = fleet.SelectionOf(o.Fleet).Owns
+		requestsConfig.IsLockedOut = h.isLockedOut
 	}
 	requests, err := kubeconfigissuer.NewRequests(h.home, requestsConfig)
 	if err != nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/credkeeper/credkeeper/app/internal/fleet"
 	"github.com/credkeeper/credkeeper/app/internal/rbac"
 	"github.com/credkeeper/credkeeper/app/internal/target"
@@ -62,6 +64,8 @@ type host struct {
 	addTask func(func(context.Context))
 	// addCheck adds a check to the health endpoints.
 	addCheck func(name string, alive, ready func() error)
+	// isLockedOut tells whether a fleet's target rejects our credential. It must not be called during load.
+	isLockedOut func(target cache.ObjectName) bool
 }
 
 // builder builds a controller for one cluster, with no I/O.

@@ -34,7 +34,7 @@ func (f *Fleet) connect(ctx context.Context, spec targets.Spec) (*Clients, error
 	}
 	target, err := f.factory.ConnectUntrusted(ctx, spec.Connection, spec.Namespace)
 	if err != nil {
-		return nil, err
+		return nil, targets.ForSpec(err, spec)
 	}
 	target.Fleet = f
 	target.home = func() (*Clients, error) { return f.Home, nil }

@@ -156,6 +156,16 @@ func (f *Fleet) awaitMembers() {
 
 func (f *Fleet) members() []*member { return f.controller.Term().all() }
 
+// IsLockedOut reports whether a target's server has rejected the credential in its Secret.
+func (f *Fleet) IsLockedOut(name cache.ObjectName) bool {
+	roster := f.controller.Term()
+	if roster == nil {
+		return false
+	}
+	m := roster.members.Get(name)
+	return m != nil && m.summary.Load().lockedOut
+}
+
 // Status has one Check, which is about home alone: no target decides whether the process is ready or alive.
 func (f *Fleet) Status() []target.Check {
 	return []target.Check{{Name: loopName, Alive: func() error { return nil }, Ready: f.controller.Ready}}

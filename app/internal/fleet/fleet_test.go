@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -350,4 +351,30 @@ func TestATargetCannotChooseHowManySeriesItHas(t *testing.T) {
 func kubeconfigFor(server, ca, token string) []byte {
 	return fmt.Appendf(nil, "contexts: [{name: c, context: {cluster: k, user: u}}]\nusers: [{name: u, user: {token: %q}}]\n"+
 		"clusters: [{name: k, cluster: {server: %q, certificate-authority-data: %q}}]\n", token, server, ca)
+}
+
+func TestAJoinedTargetWhoseTokenIsRejectedIsDownAtOnceAndSaysToJoin(t *testing.T) {
+	var instance atomic.Pointer[cluster.Cluster]
+	f := newFixtureWith(t, func(fleet *Fleet) {
+		publisher := fleet.config.Controllers
+		fleet.config.Controllers = func(s Settings) []target.Spec {
+			spec := publisher(s)[0]
+			return []target.Spec{{Name: spec.Name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) {
+				instance.Store(env.Cluster)
+				return spec.Build(env)
+			}}}
+		}
+	})
+	api := newAPI()
+	secret := f.secret("a", f.serve(api))
+	secret.Labels[targets.JoinedLabel] = "mark"
+	f.home.Put(secret)
+	f.await(1, "target_up")
+
+	// The watches stay open, as a real server's do, so only another request can notice.
+	api.Intercept(func(fakeapi.Request) (runtime.Object, error) { return nil, apierrors.NewUnauthorized("no") })
+	expect.Error(t, targets.Probe(t.Context(), instance.Load()), "401")
+	f.await(1, "state=unreachable")
+	expect.Eventually(t, "there is an Event", func() bool { return len(f.home.Events()) > 0 })
+	expect.Error(t, errors.New(f.home.Events()[0].Message), "run `credkeeper join` again")
 }

@@ -103,8 +103,13 @@ func (i *instance) offerRootCA(inEffect effects) {
 
 // unready returns the controllers that cannot work, and why.
 func (i *instance) unready() (names []string, cause error) {
+	// Watches that are open outlast their credential, so the controllers themselves would not notice for minutes.
+	var rejected error
+	if i.Cluster().CredentialsRejected() {
+		rejected = errors.New("the server has answered 401")
+	}
 	for _, check := range i.Status() {
-		if err := errors.Join(check.Ready(), check.Alive()); err != nil {
+		if err := errors.Join(check.Ready(), check.Alive(), rejected); err != nil {
 			names = append(names, check.Name)
 			cause = errors.Join(cause, err)
 		}

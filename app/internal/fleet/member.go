@@ -48,6 +48,7 @@ type member struct {
 type memberSummary struct {
 	phase            phase
 	refused          bool
+	lockedOut        bool
 	credentialIssued time.Time
 	credentialExpiry time.Time
 	// metrics has the series of the target's controllers. It is nil unless they run.
@@ -93,6 +94,8 @@ func (m *member) perform(ctx, untilEdited context.Context, todo step) observatio
 		o.err = m.connect(untilEdited, m.state.valid.Connection)
 	case connectAsBefore:
 		o.err = m.connect(untilEdited, m.state.accepted)
+	case connectWithFormerToken:
+		o.err = m.connect(untilEdited, m.state.valid.FormerConnection)
 	case start:
 		o.err = m.start(ctx, untilEdited)
 	case awaitLists:
@@ -176,6 +179,7 @@ func (m *member) publishSummary() {
 	summary := &memberSummary{
 		phase:            m.state.phase,
 		refused:          m.state.problems.anyRefused(),
+		lockedOut:        m.state.lockedOut,
 		credentialIssued: m.state.inEffect.credentialIssued,
 		credentialExpiry: m.state.inEffect.credentialExpiry,
 	}

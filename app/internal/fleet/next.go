@@ -34,7 +34,7 @@ func next(s memberState, o observation) (memberState, step) {
 	switch o.action {
 	case awaitEdit:
 		s = s.withVersion(o.spec)
-	case connect, connectAsBefore:
+	case connect, connectAsBefore, connectWithFormerToken:
 		return s.afterConnect(o)
 	case start:
 		if o.err == nil {
@@ -165,47 +165,59 @@ func (s memberState) takeEffect() memberState {
 	return s
 }
 
+// afterConnect goes through the credentials that might work: the newest, the last accepted, and the former token.
 func (s memberState) afterConnect(o observation) (memberState, step) {
-	switch {
-	case o.err == nil:
-		if o.action == connect {
-			s = s.accept()
-		}
-		s.instance = instanceBuilt
-		s.failedProbes = 0
-		return s.enter(phaseStarting), step{action: start}
-	case o.interrupted:
-		return s, step{action: awaitEdit}
-	case o.action == connect && s.untried && needsEdit(o.err):
-		s.attempt.firstErr = o.err
-		return s, step{action: connectAsBefore}
-	case o.action == connect:
-		s = s.withFailedProbe(o.err)
-	default:
-		s = s.withFailedProbe(s.attempt.firstErr)
+	if o.err == nil {
+		return s.connected(o.action), step{action: start}
 	}
+	if o.interrupted {
+		return s, step{action: awaitEdit}
+	}
+	if o.action == connect {
+		s.attempt.firstErr = o.err
+	}
+	first, _ := errors.AsType[targets.ProbeError](s.attempt.firstErr)
+	switch {
+	case o.action == connect && s.untried && first.NeedsEdit:
+		return s, step{action: connectAsBefore}
+	case o.action != connectWithFormerToken && first.Unauthorized && s.valid.FormerConnection != nil:
+		return s, step{action: connectWithFormerToken}
+	}
+	s = s.withFailedProbe(s.attempt.firstErr)
 	elapsed := o.now.Sub(s.attempt.began)
 	return s, step{action: sleep, duration: backoff(s.failedProbes, o.jitter) - elapsed}
+}
+
+func (s memberState) connected(by action) memberState {
+	if by == connect {
+		s = s.accept()
+	}
+	if by == connectWithFormerToken {
+		s.accepted = s.valid.FormerConnection
+		s.untried = true
+	}
+	s.instance = instanceBuilt
+	s.failedProbes = 0
+	s.lockedOut = false
+	return s.enter(phaseStarting)
 }
 
 // withFailedProbe stops a target whose server is away, since its informers would ask several times a second.
 func (s memberState) withFailedProbe(cause error) memberState {
 	s.failedProbes++
-	if s.failedProbes < failuresUntilUnreachable {
+	// A rejected credential is the server's own word, and no slow reply.
+	failure, _ := errors.AsType[targets.ProbeError](cause)
+	if s.failedProbes < failuresUntilUnreachable && !failure.Unauthorized {
 		return s
 	}
 	s = s.withoutInstance().enter(phaseUnreachable)
+	s.lockedOut = s.lockedOut || failure.Unauthorized
 	// An outage is reported once, however its symptoms change, unless a cause turns up that takes an edit.
-	if s.problems[aboutConnectivity] == (problem{}) || needsEdit(cause) {
-		message := "The target is not served, because " + cause.Error()
+	if s.problems[aboutConnectivity] == (problem{}) || failure.NeedsEdit {
+		message := "The target is not served, because " + targets.ForSpec(cause, s.valid).Error()
 		s.problems[aboutConnectivity] = problem{"TargetUnreachable", message}
 	}
 	return s
-}
-
-func needsEdit(err error) bool {
-	failure, _ := errors.AsType[targets.ProbeError](err)
-	return failure.NeedsEdit
 }
 
 var errCredentialsRejected = errors.New(

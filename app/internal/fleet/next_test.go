@@ -18,6 +18,7 @@ import (
 var (
 	errAway     = errors.New("away")
 	errMismatch = targets.ProbeError{NeedsEdit: true}
+	err401      = targets.ProbeError{NeedsEdit: true, Unauthorized: true}
 )
 
 // login is a server and a credential for it.
@@ -55,6 +56,9 @@ func (w *world) edit() observation {
 		Host:        rapid.SampledFrom([]string{"https://a", "https://a", "https://a", "https://b"}).Draw(t, "server"),
 		BearerToken: rapid.SampledFrom([]string{"first", "second"}).Draw(t, "token"),
 	}
+	if rapid.Bool().Draw(t, "reissued") {
+		spec.FormerConnection = &rest.Config{Host: spec.Connection.Host, BearerToken: "former"}
+	}
 	switch root := rapid.IntRange(0, 5).Draw(t, "root CA"); {
 	case root < 4 || w.healthy:
 		spec.RootCA = &bundle.Bundle{}
@@ -84,13 +88,19 @@ func (w *world) perform(s memberState, todo step) observation {
 		w.t.Fatalf("a paused member does the action %d", todo.action)
 	}
 	switch todo.action {
-	case connect, connectAsBefore:
-		via := map[action]*rest.Config{connect: s.valid.Connection, connectAsBefore: s.accepted}[todo.action]
+	case connect, connectAsBefore, connectWithFormerToken:
+		via := map[action]*rest.Config{
+			connect: s.valid.Connection, connectAsBefore: s.accepted, connectWithFormerToken: s.valid.FormerConnection,
+		}[todo.action]
 		w.require(w.builtFrom == nil, "it builds a second instance")
 		w.require(via.Host == w.valid.Connection.Host, "it dials a server that the Secret no longer names")
-		if o.err = w.outcome(errAway, errMismatch); o.err == nil {
+		if o.err = w.outcome(errAway, errMismatch, err401); o.err == nil {
 			w.builtFrom = new(w.valid)
 			w.proven[loginOf(via)] = true
+			// The former token came in the same version of the Secret as the newest credentials, and vouches for it.
+			if todo.action == connectWithFormerToken {
+				w.proven[loginOf(w.valid.Connection)] = true
+			}
 		}
 	case start:
 		w.require(w.builtFrom != nil && !w.running, "it starts an instance that is missing, or twice")
@@ -115,7 +125,7 @@ func (w *world) perform(s memberState, todo step) observation {
 		}
 	case probe:
 		w.require(w.proven[loginOf(s.accepted)], "it probes with credentials that never worked")
-		o.err = w.outcome(errAway, errMismatch)
+		o.err = w.outcome(errAway, errMismatch, err401)
 	case sleep:
 		w.require(todo.duration <= maxBackoff, "it sleeps for longer than the longest backoff")
 		w.now = w.now.Add(todo.duration)
@@ -170,7 +180,7 @@ func (w *world) play(s memberState, steps int, reached map[string]bool) memberSt
 		if todo.action == sleep || o.action == awaitEdit {
 			withoutSleep = 0
 		}
-		w.require(withoutSleep < 9, "it goes round without a pause")
+		w.require(withoutSleep < 11, "it goes round without a pause")
 		if o.interrupted || todo.action == awaitEdit {
 			o = w.edit()
 		} else {
@@ -215,6 +225,9 @@ func TestOneFailedProbeStopsNothingAndTwoStopTheTarget(t *testing.T) {
 	}
 	expect.Equal(t, "after each probe", actions, []action{sleep, stop})
 	expect.Equal(t, "phase", s.phase, phaseUnreachable)
+	expect.Equal(t, "is locked out", s.lockedOut, true)
+	s, _ = next(s, observation{action: connect})
+	expect.Equal(t, "is locked out after a connection", s.lockedOut, false)
 }
 
 func TestBackoffKeepsToItsLimit(t *testing.T) {
@@ -222,4 +235,14 @@ func TestBackoffKeepsToItsLimit(t *testing.T) {
 		got := []time.Duration{backoff(failures, 1), backoff(failures, 0)}
 		expect.Equal(t, "shortest and longest wait", got, []time.Duration{24 * time.Second, 30 * time.Second})
 	}
+}
+
+func TestOne401StopsTheTarget(t *testing.T) {
+	s := memberState{phase: phaseUnready, instance: instanceRunning, valid: targets.Spec{Connection: &rest.Config{}}}
+	s, todo := next(s, observation{action: probe, err: err401})
+	expect.Equal(t, "action", todo.action, stop)
+	expect.Equal(t, "phase", s.phase, phaseUnreachable)
+	expect.Equal(t, "is locked out", s.lockedOut, true)
+	s, _ = next(s, observation{action: connect})
+	expect.Equal(t, "is locked out after a connection", s.lockedOut, false)
 }

@@ -59,6 +59,8 @@ type memberState struct {
 
 	// failedProbes counts the probes that have failed in a row.
 	failedProbes int
+	// lockedOut is set from a probe that gets 401 until the next connection. An outage in between does not end it.
+	lockedOut bool
 	// attempt is the attempt to connect that is under way.
 	attempt attempt
 	// run is about the running instance.
@@ -79,7 +81,7 @@ type effects struct {
 
 type attempt struct {
 	began time.Time
-	// firstErr is why the Secret's newest credentials failed, while the accepted ones are tried.
+	// firstErr is why the Secret's newest credentials failed, while older credentials are tried.
 	firstErr error
 }
 
@@ -104,6 +106,9 @@ const (
 	connect
 	// connectAsBefore is connect with the credentials that the server last accepted.
 	connectAsBefore
+	// connectWithFormerToken is connect with the token from before the last reissue, which works only
+	// after a restore of the target's etcd. The issuer then gets a new token, and revokes that one again.
+	connectWithFormerToken
 	// start waits for a turn among the starting targets, and runs the instance.
 	start
 	// awaitLists keeps that turn for a while, until the instance has its first lists.
