@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -86,15 +85,7 @@ func (w *world) etcdRestarted() {
 }
 
 func (w *world) etcdRestored() {
-	backup := w.t.TempDir()
-	whileDown := func(do func() error) {
-		w.APIServer.Kill(w.t)
-		w.Etcd.Kill(w.t)
-		harness.Check(w.t, do())
-		w.Etcd.Start(w.t)
-		w.APIServer.Start(w.t)
-	}
-	whileDown(func() error { return os.CopyFS(backup, os.DirFS(w.EtcdDir)) })
+	restore := w.BackUpEtcd(w.t)
 	w.startRollout()
 	// The old revision must lie well behind the one that the replicas have seen.
 	for i := range 300 {
@@ -102,7 +93,7 @@ func (w *world) etcdRestored() {
 	}
 	w.rotate(w.replicas[:]...)
 	w.awaitTenants()
-	whileDown(func() error { return errors.Join(os.RemoveAll(w.EtcdDir), os.CopyFS(w.EtcdDir, os.DirFS(backup))) })
+	restore()
 }
 
 // failing has fail answer the requests that pick chooses, until it has done so count times.
