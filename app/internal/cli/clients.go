@@ -35,10 +35,15 @@ type Clients struct {
 	// Fleet is set if the credentials come from a fleet's Secret. Otherwise Source says where they come from.
 	Fleet  *Fleet
 	Source kubeconfig.Source
+	// FleetTarget names that Secret of the fleet, as namespace/name.
+	FleetTarget string
 
 	// home connects to the home cluster at its first call, since most commands never need home.
 	home func() (*Clients, error)
 }
+
+// Home returns the home cluster of a target that ClusterFlags or a Fleet has connected to.
+func (c *Clients) Home() (*Clients, error) { return c.home() }
 
 // ReadSecretAtHome gets a Secret from the home cluster of a target that ClusterFlags or a Fleet has connected to.
 func (c *Clients) ReadSecretAtHome(ctx context.Context, name cache.ObjectName) (*corev1.Secret, error) {

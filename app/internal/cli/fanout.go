@@ -91,7 +91,7 @@ func (r *TargetResult[R]) fill(ctx context.Context, fleet *Fleet, name cache.Obj
 		r.Paused = true
 		return nil
 	}
-	target, err := fleet.connect(ctx, spec)
+	target, err := fleet.connect(ctx, name, spec)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func (f *Fleet) readSecret(ctx context.Context, name cache.ObjectName) (targets.
 }
 
 // connect returns the clients of a target. It fails if the target does not answer.
-func (f *Fleet) connect(ctx context.Context, spec targets.Spec) (*Clients, error) {
+func (f *Fleet) connect(ctx context.Context, name cache.ObjectName, spec targets.Spec) (*Clients, error) {
 	if spec.Refusal != nil {
 		return nil, fmt.Errorf("its Secret is refused: %w", spec.Refusal)
 	}
@@ -37,6 +37,7 @@ func (f *Fleet) connect(ctx context.Context, spec targets.Spec) (*Clients, error
 		return nil, targets.ForSpec(err, spec)
 	}
 	target.Fleet = f
+	target.FleetTarget = name.String()
 	target.home = func() (*Clients, error) { return f.Home, nil }
 	return target, nil
 }
@@ -55,5 +56,5 @@ func (f *Fleet) connectByName(ctx context.Context, name cache.ObjectName) (*Clie
 	if err != nil {
 		return nil, err
 	}
-	return f.connect(ctx, spec)
+	return f.connect(ctx, name, spec)
 }

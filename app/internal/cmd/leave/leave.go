@@ -3,10 +3,13 @@ package leave
 
 import (
 	"context"
-	"fmt"
+	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
@@ -19,7 +22,8 @@ target. Deleting the Secret at home is not enough for that: the account and its
 token would stay valid.
 
 It prints all that it deletes, and touches nothing of another name or another
-home. If it fails halfway, run it again.`
+home. The requests for the target's kubeconfigs are their owners' Secrets, so it
+only names them. If it fails halfway, run it again.`
 
 const example = `  # See what would be deleted.
   credkeeper leave edge --target-kubeconfig edge.conf --namespace fleet --dry-run
@@ -58,7 +62,7 @@ func (o *leaveOptions) Run(ctx context.Context, env cli.Env) error {
 	}
 	if namespace == nil {
 		// Roles or anchors may be left even so, if someone has deleted the namespace and the Secret by hand.
-		_, _ = fmt.Fprintf(env.Out, "Neither cluster has a join as %s.\n", m.Secret)
+		cli.Say(env.Out, "Neither cluster has a join as %s.", m.Secret)
 	}
 	if err := m.RemoveRolesExcept(ctx, nil); err != nil {
 		return err
@@ -78,7 +82,29 @@ func (o *leaveOptions) Run(ctx context.Context, env cli.Env) error {
 	}
 	// The namespace goes last, since it shows a later run that this is the cluster that joined.
 	if namespace != nil && namespace.DeletionTimestamp == nil {
-		return m.Remove(ctx, m.Target.Core.Namespaces().Delete, "Namespace", namespace)
+		if err := m.Remove(ctx, m.Target.Core.Namespaces().Delete, "Namespace", namespace); err != nil {
+			return err
+		}
 	}
+	printRequestsLeft(ctx, env.Out, m)
 	return nil
+}
+
+// printRequestsLeft names the Secrets at home that still ask for a kubeconfig of the target.
+// The cluster has left by now, so it is no failure if the user may not list them.
+func printRequestsLeft(ctx context.Context, out io.Writer, m *membership.Membership) {
+	requests, err := m.Home.ListKubeconfigRequests(ctx, "*")
+	if err != nil {
+		cli.Say(out, "Requests for %s may be left at home, since they cannot be listed: %v", m.Secret, err)
+		return
+	}
+	left := slices.DeleteFunc(requests[m.Secret.String()], func(request metav1.Object) bool {
+		return cache.MetaObjectToName(request) == m.Secret
+	})
+	for _, request := range left {
+		m.Changes.Print("left", "request at home", cache.MetaObjectToName(request))
+	}
+	if len(left) > 0 {
+		cli.Say(out, "Delete these requests, or they will ask the next cluster that joins as %s.", m.Secret)
+	}
 }

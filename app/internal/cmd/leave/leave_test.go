@@ -112,7 +112,7 @@ func TestLeaveRefusesAnotherClusterAndAnotherHome(t *testing.T) {
 		"--kubeconfig":        "is not from a join under this name and home",
 	} {
 		run := pair.Run(t, NewCommand("test"), flag+"="+other.Kubeconfig)
-		expect.Error(t, run.Err, want)
+		expect.Error(t, run.Err, want, "--adopt")
 		expect.Equal(t, "writes", run.Writes, nil)
 	}
 }
@@ -126,4 +126,18 @@ func TestATargetCannotSteerTheTerminalOrForgeALine(t *testing.T) {
 
 	pair.Target.Fail("list", "rolebindings", apierrors.NewBadRequest(hostile))
 	expect.Error(t, pair.Run(t, NewCommand("test")).Err, escaped)
+}
+
+func TestLeaveNamesTheRequestsThatItLeavesBehind(t *testing.T) {
+	pair, undo := joinedPair(t)
+	for name, target := range map[string]string{"argo": "fleet/edge", "elsewhere": "fleet/other"} {
+		pair.Home.Put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+			Namespace: "team", Name: name, Labels: map[string]string{issued.RequestLabel: "true"},
+			Annotations: map[string]string{issued.TargetAnnotation: target},
+		}})
+	}
+	run := leave(t, pair)
+	expect.Equal(t, "writes", run.Writes, undo)
+	expect.Error(t, errors.New(run.Output), "left      request at home team/argo\n")
+	expect.Equal(t, "requests named", strings.Count(run.Output, "request at home"), 1)
 }

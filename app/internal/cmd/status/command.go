@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,7 +19,8 @@ import (
 
 const long = `Show the state of a cluster's credentials: which replica leads, which root CA the
 namespaces hold and whether it verifies the API server, how many bootstrap tokens
-and requested tokens there are, and since when legacy tokens are tracked.
+and requested tokens there are, the state of each issued kubeconfig, and since when
+legacy tokens are tracked.
 
 It reads the cluster and not the daemon, so it also works where credkeeper is not
 installed. It writes nothing. If a part cannot be read, it prints the other parts
@@ -54,6 +56,7 @@ type statusOptions struct {
 	targetNamespace     string
 	tokenNamespace      string
 	requestorNamespaces []string
+	issuerNamespaces    []string
 	apiServerAddresses  string
 	leaseNamespace      string
 	leaseName           string
@@ -66,6 +69,9 @@ func (o *statusOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 		"The namespace of the bootstrap tokens.")
 	scope.StringSliceVar(&o.requestorNamespaces, "token-requestor-namespaces", nil,
 		"The namespaces in which to count requested tokens. "+
+			"Defaults to all, or to none if you may not list Secrets in all.")
+	scope.StringSliceVar(&o.issuerNamespaces, "kubeconfig-issuer-namespaces", nil,
+		"The home cluster's namespaces in which to look for issued kubeconfigs. "+
 			"Defaults to all, or to none if you may not list Secrets in all.")
 	options.AddAPIServerAddressesFlag(scope, &o.apiServerAddresses)
 
@@ -94,7 +100,8 @@ func (o *statusOptions) Run(ctx context.Context, env cli.Env) error {
 	if err != nil {
 		return err
 	}
-	status, readErr := o.readCluster(ctx, target, apiservers.Thorough)
+	requests, requestsErr := o.listRequests(ctx, target.Home)
+	status, readErr := o.readCluster(ctx, target, requests, apiservers.Thorough)
 	if status == nil {
 		return readErr
 	}
@@ -105,7 +112,7 @@ func (o *statusOptions) Run(ctx context.Context, env cli.Env) error {
 		namespace := cmp.Or(o.leaseNamespace, o.targetNamespace, metav1.NamespaceSystem)
 		status.Leader, leaderErr = readLeader(ctx, target, namespace, o.leaseName)
 	}
-	return errors.Join(o.output.Print(env.Out, status), leaderErr, readErr)
+	return errors.Join(o.output.Print(env.Out, status), leaderErr, requestsErr, readErr)
 }
 
 func (o *statusOptions) runOnFleet(ctx context.Context, env cli.Env) error {
@@ -113,14 +120,16 @@ func (o *statusOptions) runOnFleet(ctx context.Context, env cli.Env) error {
 	if err != nil {
 		return err
 	}
+	requests, requestsErr := o.listRequests(ctx, func() (*cli.Clients, error) { return fleet.Home, nil })
 	read := func(ctx context.Context, target *cli.Clients) (*clusterStatus, error) {
-		return o.readCluster(ctx, target, fleetHandshakes)
+		return o.readCluster(ctx, target, requests, fleetHandshakes)
 	}
 	results, err := cli.ReadFleet(ctx, fleet, env.ErrOut, read)
 	if err != nil {
 		return err
 	}
 	leaders, leadersErr := o.readFleetLeaders(ctx, fleet)
-	printErr := o.output.Print(env.Out, fleetStatus{Leaders: leaders, Targets: results})
-	return errors.Join(printErr, leadersErr, results.Err())
+	unchecked := judgeWithoutTargets(fleet, results, requests, time.Now())
+	printErr := o.output.Print(env.Out, fleetStatus{Leaders: leaders, Targets: results, Unchecked: unchecked})
+	return errors.Join(printErr, leadersErr, requestsErr, results.Err())
 }

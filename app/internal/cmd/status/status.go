@@ -20,12 +20,16 @@ type clusterStatus struct {
 	BootstrapTokens *bootstrapCounts `json:"bootstrapTokens"`
 	Tracking        *trackingStatus  `json:"legacyTokenTracking"`
 	RequestedTokens *requestCounts   `json:"requestedTokens"`
+	// Kubeconfigs has the requests at home that are for this cluster.
+	Kubeconfigs []kubeconfigStatus `json:"issuedKubeconfigs"`
 }
 
 // fleetStatus is the JSON for a whole fleet.
 type fleetStatus struct {
 	Leaders []*leaderStatus                 `json:"leaders"`
 	Targets cli.FleetResults[clusterStatus] `json:"targets"`
+	// Unchecked has the requests for those targets that have no report.
+	Unchecked []kubeconfigStatus `json:"uncheckedKubeconfigs,omitempty"`
 }
 
 type rootCAStatus struct {
@@ -48,7 +52,9 @@ type trackingStatus struct {
 // readCluster reads every part but the leader, and returns an error for each part that it could not read.
 // The status is nil if the cluster does not answer at all.
 // handshakes is how often each route to the API servers is asked for its certificate.
-func (o *statusOptions) readCluster(ctx context.Context, target *cli.Clients, handshakes int) (*clusterStatus, error) {
+func (o *statusOptions) readCluster(
+	ctx context.Context, target *cli.Clients, requests cli.KubeconfigRequests, handshakes int,
+) (*clusterStatus, error) {
 	now, err := target.Cluster.Now(ctx)
 	if err != nil {
 		return nil, err
@@ -69,6 +75,7 @@ func (o *statusOptions) readCluster(ctx context.Context, target *cli.Clients, ha
 		status.Tracking, trackingErr = readTracking(ctx, target)
 	}
 	status.RequestedTokens, requestsErr = countRequests(ctx, target, o.requestorNamespaces, namespace, now)
+	status.Kubeconfigs = judgeKubeconfigs(ctx, target, requests, now)
 	return &status, errors.Join(rootCAErr, bootstrapErr, trackingErr, requestsErr)
 }
 

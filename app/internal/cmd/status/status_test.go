@@ -34,7 +34,7 @@ func TestStatusShowsWhatItMayRead(t *testing.T) {
 	api.Fail("list", "secrets", apierrors.NewForbidden(corev1.Resource("secrets"), "", errors.New("no")))
 
 	options := &statusOptions{tokenNamespace: "kube-system"}
-	found, err := options.readCluster(t.Context(), target, apiservers.Thorough)
+	found, err := options.readCluster(t.Context(), target, nil, apiservers.Thorough)
 	expect.Error(t, err, "secrets is forbidden")
 	expect.Equal(t, "tokens", found.BootstrapTokens, nil)
 	expect.Equal(t, "behind", found.RootCA.Behind, published.Stragglers{

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/published"
@@ -32,6 +34,40 @@ func (s clusterStatus) WriteTable(table *cli.Table) {
 	if s.RootCA != nil {
 		s.RootCA.writeRows(table)
 	}
+	writeKubeconfigs(table, s.Kubeconfigs)
+}
+
+func writeKubeconfigs(table *cli.Table, kubeconfigs []kubeconfigStatus) {
+	if len(kubeconfigs) == 0 {
+		return
+	}
+	table.Row()
+	table.Row("KUBECONFIG", "ACCOUNT", "EXPIRES", "STATE")
+	for _, k := range kubeconfigs {
+		expires, state := "-", string(k.State)
+		if !k.Expires.IsZero() {
+			expires = k.Expires.Format(time.RFC3339)
+		}
+		if k.Reason != "" {
+			state += ": " + k.Reason
+		}
+		table.Row(k.Request, cmp.Or(k.ServiceAccount, "-"), expires, state)
+	}
+}
+
+// countByState returns a text such as "3 fresh, 1 revoked", or "-" if there is nothing to count.
+func countByState(kubeconfigs []kubeconfigStatus) string {
+	counts := map[kubeconfigState]int{}
+	for _, k := range kubeconfigs {
+		counts[k.State]++
+	}
+	var parts []string
+	for _, state := range kubeconfigStates {
+		if counts[state] > 0 {
+			parts = append(parts, fmt.Sprint(counts[state], " ", state))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "-")
 }
 
 func (s *leaderStatus) writeRow(table *cli.Table) {
@@ -83,13 +119,25 @@ func (s fleetStatus) WriteTable(table *cli.Table) {
 	table.Row()
 	headings := []string{
 		"ROOT CA EXPIRES", "NAMESPACES BEHIND", "LOCKOUT", "BOOTSTRAP TOKENS", "NEVER EXPIRING", "CREDENTIAL EXPIRES",
+		"KUBECONFIGS",
 	}
 	s.Targets.WriteRows(table, headings, func(result cli.TargetResult[clusterStatus]) []string {
 		return slices.Concat(
 			rootCACells(result.Report.RootCA),
 			bootstrapCells(result.Report.BootstrapTokens),
-			[]string{cmp.Or(cli.Day(result.CredentialExpires), "-")})
+			[]string{cmp.Or(cli.Day(result.CredentialExpires), "-"), countByState(result.Report.Kubeconfigs)})
 	})
+
+	// A fleet has too many kubeconfigs to name those that are fresh.
+	kubeconfigs := slices.Clone(s.Unchecked)
+	for _, result := range s.Targets {
+		if result.Report != nil {
+			kubeconfigs = append(kubeconfigs, result.Report.Kubeconfigs...)
+		}
+	}
+	sortByState(kubeconfigs)
+	isFresh := func(k kubeconfigStatus) bool { return k.State == stateFresh }
+	writeKubeconfigs(table, slices.DeleteFunc(kubeconfigs, isFresh))
 }
 
 func rootCACells(s *rootCAStatus) []string {
