@@ -87,9 +87,9 @@ func TestAlertsTellALateRenewalFromAHealthyToken(t *testing.T) {
 		sample("kubeconfig_issuer_unhealthy_expiry_timestamp_seconds", place, time.Now().Unix())
 	}
 
-	p := evaluate(t, page.String())
+	p, late := evaluate(t, page.String()), len(lives)+2
 	for selector, want := range map[string]int{
-		`alertname="CredkeeperFleetCredentialExpiring", target=~"late.*", alertstate="firing"`:           len(lives) + 2,
+		`alertname="CredkeeperFleetCredentialExpiring", target=~"late.*", alertstate="firing"`:           late,
 		`alertname="CredkeeperKubeconfigRenewalsFailing", target="late/edge", secret_namespace="gitops"`: 1,
 		`alertname="CredkeeperIssuedKubeconfigExpiring", target="late/edge", secret_namespace="gitops"`:  1,
 		`alertname="CredkeeperFleetTargetRefused", target="late/edge"`:                                   1,

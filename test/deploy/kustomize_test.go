@@ -31,7 +31,9 @@ func (s site) applyOverlay(t *testing.T, moreFields string) {
 func TestKustomizeBaseWorksInAnotherNamespace(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	readSecrets := func(namespace string) action { return action{Verb: "list", Resource: "secrets", Namespace: namespace} }
+	readSecrets := func(namespace string) action {
+		return action{Verb: "list", Resource: "secrets", Namespace: namespace}
+	}
 
 	s.applyOverlay(t, "")
 	r := s.startReplica(t)
