@@ -8,12 +8,12 @@ import (
 )
 
 func TestParseTakesDays(t *testing.T) {
-	for text, hours := range map[string]time.Duration{
+	for text, hours := range map[string]int{
 		"30d": 720, "1d12h": 36, "12h1d": 36, "1.5d": 36, ".5d": 12, "-1d1h": -25, "0d": 0, "106751d": 106751 * 24,
 	} {
 		parsed, err := Parse(text)
 		expect.NoError(t, err)
-		expect.Equal(t, text, parsed, hours*time.Hour)
+		expect.Equal(t, text, parsed, time.Duration(hours)*time.Hour)
 	}
 	for _, text := range []string{"", "30", "d", ".d", "1dd", "1ds", "1d12", "1d-1h", "1.2.3d", "1 d", "1w", "106752d"} {
 		_, err := Parse(text)
