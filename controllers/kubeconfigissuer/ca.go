@@ -25,8 +25,8 @@ const (
 )
 
 var errBundleTooLarge = fmt.Errorf(
-	"the published root CA is larger than the %d KiB that fit in a kubeconfig, so issued kubeconfigs do not follow it: "+
-		"publish fewer certificates", issued.MaxCA>>10)
+	"the published root CA is larger than the %d KiB that fit in a kubeconfig, "+
+		"so issued kubeconfigs do not follow it: publish fewer certificates", issued.MaxCA>>10)
 
 // chosenCA is the CA that issued credentials should trust.
 type chosenCA struct {
@@ -115,7 +115,8 @@ func (i *issuer) chooseCA(ctx context.Context, previous *chosenCA) (string, erro
 	return published.PEM, nil
 }
 
-// publishedBundle returns the root CA of Config.CANamespace, or nil if there is none or the target is confined elsewhere.
+// publishedBundle returns the root CA of Config.CANamespace.
+// It returns nil if there is none, or if the target is confined to another namespace.
 func (i *issuer) publishedBundle(ctx context.Context) (*bundle.Bundle, error) {
 	if i.published == nil {
 		return nil, nil

@@ -30,7 +30,9 @@ func wantsLabelBack(secret *corev1.Secret) bool {
 }
 
 // restoreLabel makes a Secret a request again, unless that has been necessary too often just now.
-func (i *issuer) restoreLabel(ctx context.Context, state *issuerState, anchor cache.ObjectName, s *corev1.Secret) error {
+func (i *issuer) restoreLabel(
+	ctx context.Context, state *issuerState, anchor cache.ObjectName, s *corev1.Secret,
+) error {
 	now := i.requests.env.Clock.Now()
 	if restorePolicy.Wait(state.restores.Get(anchor), now) > 0 {
 		state.problems.Notify(ctx, events.Problem{

@@ -40,7 +40,8 @@ func (g grant) ServerTime(ctx context.Context) (time.Time, error) {
 }
 
 func (g grant) RequestToken(ctx context.Context) (*authenticationv1.TokenRequest, error) {
-	granted, err := tokenrequest.Create(ctx, g.requestor.client, g.account(), g.secret, g.wanted.ttl, g.wanted.audiences)
+	client := g.requestor.client
+	granted, err := tokenrequest.Create(ctx, client, g.account(), g.secret, g.wanted.ttl, g.wanted.audiences)
 	return granted, loop.Classify(err)
 }
 

@@ -53,7 +53,8 @@ func use(ctx context.Context, config *rest.Config, account cache.ObjectName, as 
 	ctx, cancel := context.WithTimeout(newconn.With(ctx, as), timeout)
 	defer cancel()
 	user := "system:serviceaccount:" + account.Namespace + ":" + account.Name
-	review, err := client.SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	whoAmI := &authenticationv1.SelfSubjectReview{}
+	review, err := client.SelfSubjectReviews().Create(ctx, whoAmI, metav1.CreateOptions{})
 	switch {
 	case err == nil && review.Status.UserInfo.Username == user:
 		return nil

@@ -21,10 +21,11 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/app/internal/rbac"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
 // joinedLabel marks the objects of one membership. It is in users' clusters, so its name and value must never change.
-const joinedLabel = "credkeeper.dev/joined"
+const joinedLabel = targets.JoinedLabel
 
 // SecretKind is what the output calls the Secret at home. Every other object is in the target.
 const SecretKind = "Secret at home"
