@@ -20,7 +20,7 @@ import (
 func TestAKubeconfigIsFreshOnlyOnTheTargetsEvidence(t *testing.T) {
 	api, cluster := clitest.NewFake(t)
 	now := time.Now()
-	at := func(hours time.Duration) string { return now.Add(hours * time.Hour).Format(time.RFC3339) }
+	at := func(hours int) string { return now.Add(time.Duration(hours) * time.Hour).Format(time.RFC3339) }
 	type objects struct {
 		request, anchor *corev1.Secret
 		account         *corev1.ServiceAccount
