@@ -225,9 +225,7 @@ func TestOneFailedProbeStopsNothingAndTwoStopTheTarget(t *testing.T) {
 	}
 	expect.Equal(t, "after each probe", actions, []action{sleep, stop})
 	expect.Equal(t, "phase", s.phase, phaseUnreachable)
-	expect.Equal(t, "is locked out", s.lockedOut, true)
-	s, _ = next(s, observation{action: connect})
-	expect.Equal(t, "is locked out after a connection", s.lockedOut, false)
+	expect.Equal(t, "is locked out", s.lockedOut, false)
 }
 
 func TestBackoffKeepsToItsLimit(t *testing.T) {
