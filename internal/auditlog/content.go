@@ -69,15 +69,17 @@ func (r *reading) readAll(s *scanner) {
 		if !found {
 			return
 		}
+		lineBreaks := s.lineBreaks
 		r.readObject(s, true)
 		if !s.damaged {
 			continue
 		}
-		// A log that is still being written often ends in the middle of an event, which is no loss.
-		cut := s.resume()
-		if !cut {
+		// A log that is still being written often ends in the middle of its last line, which is no loss.
+		isCutLastLine := !s.more() && s.lineBreaks == lineBreaks
+		if !isCutLastLine {
 			r.otherLines++
 		}
+		s.resume()
 	}
 }
 
@@ -85,8 +87,7 @@ func (r *reading) readAll(s *scanner) {
 func (r *reading) readObject(s *scanner, mayBeBatch bool) {
 	var request event
 	isBatch := false
-	s.peek()
-	s.atLineStart = false // An event may start a line.
+	s.expectObject()
 	s.members(func(name []byte) {
 		if mayBeBatch && string(name) == "items" {
 			isBatch = true

@@ -25,6 +25,8 @@ type scanner struct {
 	// atLineStart says that the next byte is the first of its line. The API server starts only events there,
 	// so a brace in that place shows that the line before it was cut.
 	atLineStart bool
+	// lineBreaks counts the line breaks that have been passed.
+	lineBreaks int
 	// literal is the last string that was kept, with its quotes and escapes.
 	literal []byte
 }
@@ -46,6 +48,9 @@ func (s *scanner) more() bool {
 // advance moves past one byte, which must be available.
 func (s *scanner) advance() {
 	s.atLineStart = s.unread[0] == '\n'
+	if s.atLineStart {
+		s.lineBreaks++
+	}
 	s.unread = s.unread[1:]
 }
 
@@ -76,6 +81,12 @@ func (s *scanner) require(wanted byte) {
 	if !s.accept(wanted) {
 		s.damaged = true
 	}
+}
+
+// expectObject lets the next value be an object that starts a line.
+func (s *scanner) expectObject() {
+	s.peek()
+	s.atLineStart = false
 }
 
 // members calls visit for each member of an object, and skips a value of any other type. visit must read or skip
@@ -221,12 +232,10 @@ func (s *scanner) nextObject() (found bool, otherLines int) {
 	return found, otherLines
 }
 
-// resume moves past the rest of a damaged line. It reports whether the damage is only that the input has ended.
-func (s *scanner) resume() (cut bool) {
+// resume moves past the rest of a damaged line.
+func (s *scanner) resume() {
 	s.damaged = false
-	cut = !s.more()
 	for !s.atLineStart && s.more() {
 		s.advance()
 	}
-	return cut
 }
