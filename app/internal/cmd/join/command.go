@@ -35,6 +35,10 @@ needed, and revokes the kubeconfigs of namespaces that --issue-from no longer
 names. A new token is tried before it is stored. If it does not work, the Secret
 stays as it was, and join exits with 1. To undo a join, use leave.
 
+With --allow-inventory the account may also read what inventory and check-rotation
+read, which includes every Secret of the target. That usually amounts to an
+administrator's access, for anyone who can read the Secret at home.
+
 With --adopt it takes over a cluster that another home has joined under NAME, and
 then revokes all that the former home has issued. Stop that home's daemon first.
 --adopt also joins a rebuilt cluster under the name of the cluster that it replaces.`
@@ -45,6 +49,10 @@ const example = `  # See what would be made, and then join the cluster as edge.
 
   # Also let the daemon issue kubeconfigs for the accounts in the namespace ci.
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --issue-from ci
+
+  # Also let inventory read the target with this credential, and take that away again.
+  credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --allow-inventory
+  credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --allow-inventory=false
 
   # Grant only what a daemon with --controllers=tokencleaner,kubeconfig-issuer needs.
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet \
@@ -77,11 +85,12 @@ func NewCommand(version string, grantsFor GrantsFunc) *cobra.Command {
 type joinOptions struct {
 	grantsFor GrantsFunc
 
-	membership membership.Flags
-	adopt      bool
-	issueFrom  []string
-	tokenTTL   time.Duration
-	server     string
+	membership     membership.Flags
+	adopt          bool
+	issueFrom      []string
+	allowInventory bool
+	tokenTTL       time.Duration
+	server         string
 	// daemon has the daemon's defaults, and the values of daemonFlags.
 	daemon *options.Options
 
@@ -108,6 +117,8 @@ func (o *joinOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	permissions := sections.FlagSet("permission")
 	permissions.StringSliceVar(&o.issueFrom, "issue-from", nil,
 		"The target's namespaces whose accounts may be issued as kubeconfigs, or '*' for all.")
+	permissions.BoolVar(&o.allowInventory, allowInventoryFlag, false,
+		"Let the account read every Secret of the target, and all else that inventory and check-rotation read.")
 	daemon, daemonSections := options.New()
 	for _, section := range daemonSections.FlagSets {
 		section.VisitAll(func(flag *pflag.Flag) {
@@ -162,6 +173,9 @@ func (o *joinOptions) chooseGrants(ownNamespace string) (err error) {
 		o.grants, err = o.grantsFor(daemon, o.accountNamespaces)
 	}
 	o.caNamespace = daemon.KubeconfigIssuer.CANamespace
+	if o.allowInventory {
+		o.grants = append(o.grants, inventoryGrant())
+	}
 	return err
 }
 
@@ -187,6 +201,10 @@ func (o *joinOptions) Run(ctx context.Context, env cli.Env) error {
 	// The recalled flags have not been checked yet, and may change the grants.
 	if err := o.complete(); err != nil {
 		return err
+	}
+	// The warning comes first, since a join that fails halfway may already have made the role.
+	if o.allowInventory {
+		printInventoryWarning(env.Out, m)
 	}
 	granted, err := o.join(ctx, m, before)
 	if err != nil {

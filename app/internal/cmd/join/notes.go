@@ -24,7 +24,7 @@ func (o *joinOptions) printNotes(out io.Writer, m *membership.Membership, grante
 		cli.Say(out, "The address in --server has not been tried, since it may be reachable only from home.")
 	}
 	for _, grant := range o.grants {
-		if readsSystemSecrets(grant) {
+		if grant.Purpose != inventoryPurpose && readsSystemSecrets(grant) {
 			cli.Say(out, "The %s may read all of kube-system's Secrets, since RBAC cannot narrow that.",
 				strings.ReplaceAll(grant.Purpose, "-", " "))
 		}

@@ -26,7 +26,7 @@ const flagsAnnotation = "credkeeper.dev/join-flags"
 
 var (
 	// permissionFlags decide what the account may do.
-	permissionFlags = slices.Concat(daemonFlags, []string{"issue-from"})
+	permissionFlags = slices.Concat(daemonFlags, []string{"issue-from", allowInventoryFlag})
 	rememberedFlags = slices.Concat(permissionFlags, []string{"token-ttl", "server"})
 
 	// plainValue matches the valid values of permissionFlags. Such a value is safe to paste between a shell's quotes.
@@ -109,12 +109,16 @@ func recallFromSecret(secret *corev1.Secret, flags *pflag.FlagSet, out io.Writer
 }
 
 // copyOfFlags returns the value of flagsAnnotation for the Secret at home, or "" if it needs none.
-// It has only daemonFlags, since the other flags have annotations of their own there.
-func copyOfFlags(flags *pflag.FlagSet) string {
-	if !slices.ContainsFunc(daemonFlags, flags.Changed) {
+// It leaves out the flags that have annotations of their own there, and --allow-inventory if that is off.
+func copyOfFlags(flags *pflag.FlagSet, allowInventory bool) string {
+	names := daemonFlags
+	if allowInventory {
+		names = slices.Concat(names, []string{allowInventoryFlag})
+	}
+	if !slices.ContainsFunc(names, flags.Changed) {
 		return ""
 	}
-	return encodeFlags(flags, daemonFlags)
+	return encodeFlags(flags, names)
 }
 
 // encodeFlags returns as JSON those of the named flags that were given or recalled.

@@ -39,7 +39,7 @@ func (o *joinOptions) describe(m *membership.Membership, secret *corev1.Secret) 
 	annotate(issued.IssueFromAnnotation, strings.Join(o.accountNamespaces, ","))
 	annotate(issued.ServerAnnotation, o.server)
 	annotate(targets.CANamespaceAnnotation, o.caNamespace)
-	annotate(flagsAnnotation, copyOfFlags(o.flags))
+	annotate(flagsAnnotation, copyOfFlags(o.flags, o.allowInventory))
 	m.Claim(secret)
 	// The daemon finds the Secret by these labels, and would refuse it while it is empty.
 	if len(secret.Data[layout.Key]) > 0 {

@@ -141,3 +141,13 @@ func TestLeaveNamesTheRequestsThatItLeavesBehind(t *testing.T) {
 	expect.Error(t, errors.New(run.Output), "left      request at home team/argo\n")
 	expect.Equal(t, "requests named", strings.Count(run.Output, "request at home"), 1)
 }
+
+func TestLeaveRemovesTheRoleThatAllowsInventory(t *testing.T) {
+	pair := clitest.StartPair(t)
+	noGrants := func(options.Options, []string) ([]rbac.Grant, error) { return nil, nil }
+	expect.NoError(t, pair.Run(t, join.NewCommand("test", noGrants), "--allow-inventory").Err)
+	expect.Equal(t, "first writes", leave(t, pair).Writes[:2], []string{
+		"target: delete clusterrolebindings credkeeper-edge:inventory",
+		"target: delete clusterroles credkeeper-edge:inventory",
+	})
+}
