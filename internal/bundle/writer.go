@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"bytes"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -22,4 +23,12 @@ func LastWrite(object metav1.Object, key string) (newest metav1.ManagedFieldsEnt
 		}
 	}
 	return newest
+}
+
+// ChangeTime returns a time by which a key of an object's data had its value, or zero if managedFields do not tell.
+func ChangeTime(object metav1.Object, key string) time.Time {
+	if at := LastWrite(object, key).Time; at != nil {
+		return at.Add(time.Second) // The times in managedFields are cut to the second.
+	}
+	return time.Time{}
 }

@@ -51,6 +51,14 @@ func (k Keys) Only() string {
 	return k.set.Keys[0].KeyID
 }
 
+// IDs returns the ID of each key.
+func (k Keys) IDs() (ids []string) {
+	for _, key := range k.set.Keys {
+		ids = append(ids, key.KeyID)
+	}
+	return ids
+}
+
 // Verify checks that one of the keys has signed a token. It is for tokens that the API server itself does not take.
 func (k Keys) Verify(token string) error {
 	signed, err := jose.ParseSigned(token)

@@ -1,0 +1,192 @@
+package inventory
+
+import (
+	"context"
+	"crypto/x509"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/certfacts"
+	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/jwt"
+	"github.com/credkeeper/credkeeper/internal/tokenrequest"
+)
+
+// This file decides which findings in a Secret or a ConfigMap belong to this cluster.
+
+// TrustStore is a set of CAs by which some client verifies a server.
+type TrustStore struct {
+	Source   Source
+	Location string
+	// Trusts is nil if the store holds no certificate.
+	Trusts *bundle.Bundle
+	// Object, Key and Changed are set for a value of a Secret or a ConfigMap. Changed is a time by which the value was
+	// there, or zero if the object's managedFields do not tell.
+	Object  cache.ObjectName
+	Key     string
+	Changed time.Time
+	// Legacy is set for the ca.crt of a legacy token's Secret, and Issued for a kubeconfig that credkeeper fills.
+	Legacy, Issued bool
+}
+
+// holder is a Secret or a ConfigMap, reduced to its findings.
+type holder struct {
+	source   Source
+	name     cache.ObjectName
+	findings []finding
+	// changed has, for each key with CAs to trust, a time by which the key had its value.
+	changed map[string]time.Time
+	// signingCAs are the CAs whose private key the object holds.
+	signingCAs []*x509.Certificate
+	// requested and issued are set if credkeeper's token requestor or kubeconfig issuer fills the object.
+	requested, issued bool
+}
+
+func (s *scanner) holderOf(source Source, object metav1.Object, values map[string][]byte) holder {
+	h := holder{
+		source:    source,
+		name:      cache.MetaObjectToName(object),
+		requested: tokenrequest.Asks(object, tokenrequest.Label),
+		issued:    tokenrequest.Asks(object, issued.RequestLabel) && object.GetAnnotations()[issued.AnchorAnnotation] != "",
+		changed:   map[string]time.Time{},
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		h.findings = append(h.findings, s.scan(key, values[key])...)
+	}
+	for _, found := range h.findings {
+		if found.trusts != nil {
+			h.changed[found.key] = bundle.ChangeTime(object, found.key)
+		}
+	}
+	h.signingCAs = casWithKeys(h.findings, values)
+	return h
+}
+
+// location names a value, or with no key the whole object.
+func (h holder) location(key string) string {
+	location := h.name.String()
+	switch h.source {
+	case Home:
+		location += " at home"
+	case ConfigMaps:
+		location += " (ConfigMap)"
+	}
+	if key != "" {
+		location += ", " + key
+	}
+	return location
+}
+
+// addHolder adds those of a holder's credentials and trust stores that are for this cluster.
+func (inv *Inventory) addHolder(ctx context.Context, h holder) {
+	var stores []finding
+	// A bare CA counts only beside a bare credential. Elsewhere it is as likely a copy that nobody verifies with.
+	hasLooseCredential := false
+	var held []*Credential
+	for _, found := range h.findings {
+		credentials := inv.credentialsIn(ctx, found, h)
+		for _, credential := range credentials {
+			hasLooseCredential = hasLooseCredential || (found.loose && credential.Kind != ServingCertificate)
+			credential.Location = h.location(found.key)
+			held = append(held, credential)
+		}
+		if inv.trustsCluster(found, len(credentials) > 0) {
+			stores = append(stores, found)
+		}
+	}
+	for _, credential := range distinct(held) {
+		inv.add(h.source, credential.Location, credential)
+	}
+	for _, found := range stores {
+		if !found.loose || hasLooseCredential {
+			inv.TrustStores = append(inv.TrustStores, TrustStore{
+				Source:   h.source,
+				Location: h.location(found.key),
+				Trusts:   found.trusts,
+				Object:   h.name,
+				Key:      found.key,
+				Changed:  h.changed[found.key],
+				Issued:   h.issued,
+			})
+		}
+	}
+	for _, ca := range h.signingCAs {
+		if inv.CAs.ownKeys.Has(certfacts.Key(ca)) {
+			certificate, _ := inv.judgeChain([]*x509.Certificate{ca})
+			inv.add(h.source, h.location("with its private key"), certificateCredential(certificate))
+		}
+	}
+}
+
+// distinct leaves out repeats, since several contexts of a kubeconfig may have the same user.
+func distinct(credentials []*Credential) []*Credential {
+	seen := sets.New[[4]string]()
+	return slices.DeleteFunc(credentials, func(c *Credential) bool {
+		identity := [4]string{c.Location, c.Identity, c.caller.ID, c.Expires.String()}
+		isRepeat := seen.Has(identity)
+		seen.Insert(identity)
+		return isRepeat
+	})
+}
+
+// credentialsIn returns the credentials of a finding that are for this cluster.
+func (inv *Inventory) credentialsIn(ctx context.Context, found finding, h holder) (credentials []*Credential) {
+	for _, token := range found.tokens {
+		// The requestor fills only Secrets of its own cluster.
+		isRequested := h.requested && h.source == Secrets
+		if isRequested || inv.accepts(ctx, token) {
+			credentials = append(credentials, inv.heldToken(token, h))
+		}
+	}
+	if len(found.chain) > 0 {
+		if certificate, isOwn := inv.judgeChain(found.chain); isOwn {
+			credentials = append(credentials, certificateCredential(certificate))
+		}
+	}
+	return credentials
+}
+
+func (inv *Inventory) heldToken(token jwt.AccountToken, h holder) *Credential {
+	credential := tokenCredential(token)
+	if h.issued {
+		// Deleting the anchor would revoke it too, but would lock credkeeper out if this is a target's own credential.
+		credential.Revoke = reissueCommand(h.name)
+	}
+	if token.Secret.Name != "" {
+		inv.secretIndex().bind(credential, token)
+	}
+	return credential
+}
+
+func reissueCommand(request cache.ObjectName) string {
+	return "kubectl --namespace " + request.Namespace + " annotate --overwrite secret " + request.Name +
+		" " + issued.ReissueAnnotation + `="$(date +%s)" # at home`
+}
+
+// trustsCluster reports whether a finding's CAs are there to verify this cluster. Two clusters may have one CA,
+// so a kubeconfig with another cluster's credential and another address does not count.
+func (inv *Inventory) trustsCluster(found finding, hasOwnCredential bool) bool {
+	if found.trusts == nil || !inv.holdsOwnCA(found.trusts) {
+		return false
+	}
+	hasCredential := len(found.tokens) > 0 || len(found.chain) > 0
+	return hasOwnCredential || !hasCredential || inv.IsOwnAddress(found.server)
+}
+
+func (inv *Inventory) holdsOwnCA(trusted *bundle.Bundle) bool {
+	return slices.ContainsFunc(trusted.Certificates, func(ca *x509.Certificate) bool {
+		return inv.CAs.ownKeys.Has(certfacts.Key(ca))
+	})
+}
+
+// IsOwnAddress reports whether a kubeconfig's server is the address by which the inventory reaches the cluster.
+func (inv *Inventory) IsOwnAddress(server string) bool {
+	return strings.TrimRight(server, "/") == strings.TrimRight(inv.clients.Address, "/")
+}
