@@ -18,6 +18,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/published"
 )
@@ -38,6 +39,8 @@ type Clients struct {
 	// FleetTarget names that Secret of the fleet, as namespace/name.
 	FleetTarget string
 
+	// shared is the configuration that the clients above were made from. A client made from it uses their connection.
+	shared *rest.Config
 	// home connects to the home cluster at its first call, since most commands never need home.
 	home func() (*Clients, error)
 }
@@ -61,6 +64,18 @@ func (c *Clients) Prober(addresses string) (*apiservers.Prober, error) {
 		return nil, fmt.Errorf("--api-server-addresses: %w", err)
 	}
 	return prober, nil
+}
+
+// InventoryClients returns the clients by which an inventory reads this cluster.
+func (c *Clients) InventoryClients(prober *apiservers.Prober) inventory.Clients {
+	return inventory.Clients{
+		Config:    c.shared,
+		Core:      c.Core,
+		Metadata:  c.Metadata,
+		Servers:   prober,
+		Address:   c.Config.Host,
+		Namespace: c.Cluster.Namespace(),
+	}
 }
 
 // Published returns a reader of the root CA that each namespace holds.

@@ -77,7 +77,7 @@ func (f Factory) NewClients(config *rest.Config, options cluster.Options) (*Clie
 	if !f.LogWarnings {
 		shared.WarningHandlerWithContext = rest.NoWarnings{}
 	}
-	clients := &Clients{Cluster: connected, Config: config}
+	clients := &Clients{Cluster: connected, Config: config, shared: shared}
 	var coreErr, leasesErr, rbacErr, metadataErr error
 	clients.Core, coreErr = corev1client.NewForConfig(shared)
 	clients.Leases, leasesErr = coordinationv1client.NewForConfig(shared)
