@@ -120,7 +120,8 @@ func (r *rollout) writeCanary(
 ) (writeOutcome, error) {
 	namespace, started := canary.status.namespace, r.clock.Now()
 	logger := klog.FromContext(ctx).WithValues("namespace", namespace)
-	err := r.writer.publish(klog.NewContext(ctx, logger), namespace, canary.summary, wanted)
+	creator := r.records.get(namespace).creator()
+	err := r.writer.publish(klog.NewContext(ctx, logger), namespace, canary.summary, wanted, creator)
 	r.records.noteWrite(ctx, namespace, canary.summary, err, r.clock.Now())
 	defer r.workers.Add(namespace) // A worker's sync updates the namespace's record for the gauge.
 	switch {

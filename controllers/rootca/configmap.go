@@ -117,6 +117,11 @@ func (c *configMapSummary) hasBundle(b *bundle.Bundle) bool {
 	return c != nil && b != nil && c.traits().digest == b.Digest
 }
 
+// isOrReplacedImmutable reports whether the ConfigMap exists, and is immutable or has just replaced one that was.
+func (c *configMapSummary) isOrReplacedImmutable() bool {
+	return c != nil && (c.traits().immutable || c.traits().writer == bundle.ReplacerFieldManager)
+}
+
 // rebuild returns the ConfigMap without its data, so that an update needs no read. It returns nil if the ConfigMap has
 // metadata that the summary does not keep.
 func (c *configMapSummary) rebuild() *corev1.ConfigMap {

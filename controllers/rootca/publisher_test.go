@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testenv"
 )
@@ -114,6 +115,33 @@ func TestBlockedNamespaceStopsNoOther(t *testing.T) {
 		f.API.Remove(immutable)
 		testenv.Pass(recheckBlocked)
 		f.states(4, 0, 0)
+	})
+}
+
+func TestASuccessorsFieldManagerTellsWhetherItsPredecessorWasImmutable(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		immutable := configMap("a", f.old.PEM)
+		immutable.Immutable = new(true)
+		f.put(immutable)
+		f.start(f.both(), Config{})
+		testenv.Pass(time.Minute)
+		creator := func(namespace string) (last string) {
+			for _, request := range f.API.Requests("configmaps", "create") {
+				if request.Namespace == namespace {
+					last = request.FieldManager
+				}
+			}
+			return last
+		}
+
+		// Deleting the successor too does not make the kubelets drop the immutable ConfigMap.
+		for range 2 {
+			f.API.Remove(immutable)
+			f.API.Remove(configMap("b", ""))
+			testenv.Pass(time.Minute)
+			expect.Equal(t, "after an immutable ConfigMap", creator("a"), bundle.ReplacerFieldManager)
+			expect.Equal(t, "after a mutable ConfigMap", creator("b"), bundle.RestorerFieldManager)
+		}
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
+	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/loop"
@@ -26,6 +27,8 @@ type record struct {
 	refusal *refusal
 	// existed is set once the ConfigMap has been seen or created.
 	existed bool
+	// wasImmutable is set once the ConfigMap, or one before it, has been seen immutable.
+	wasImmutable bool
 	// immutable is set for a ConfigMap that cannot be changed or replaced.
 	immutable bool
 	// inConflict is set while another writer is being reported.
@@ -48,6 +51,18 @@ func (r record) canBeCanary() bool {
 }
 
 func (r record) repairs() repairs { return ptr.Deref(r.repaired, repairs{}) }
+
+// creator returns the field manager that creates the namespace's next ConfigMap. A deleted ConfigMap leaves no trace,
+// so this name is how check-rotation learns whether kubelets may still be serving that ConfigMap.
+func (r record) creator() string {
+	switch {
+	case r.wasImmutable:
+		return bundle.ReplacerFieldManager
+	case r.existed:
+		return bundle.RestorerFieldManager
+	}
+	return cluster.FieldManager
+}
 
 // stored notes a write of b over current, and counts it as a repair if it undoes someone's change.
 func (r *record) stored(current *configMapSummary, b *bundle.Bundle, now time.Time) {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
 
+	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
@@ -65,7 +66,7 @@ func (w *writer) replace(ctx context.Context, old *corev1.ConfigMap) (*corev1.Co
 	r := &replacement{old: old.ObjectMeta, begun: time.Now()}
 	successor := r.restore(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: old.Name}, Data: old.Data})
 	// An old bundle is better than none, so check with a dry run that admission would accept the successor.
-	_, err := w.create(ctx, old.Namespace, successor, metav1.DryRunAll)
+	_, err := w.create(ctx, old.Namespace, successor, bundle.ReplacerFieldManager, metav1.DryRunAll)
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, err
 	}
@@ -83,5 +84,5 @@ func (w *writer) replace(ctx context.Context, old *corev1.ConfigMap) (*corev1.Co
 		return nil, asConflict(err)
 	}
 	klog.FromContext(ctx).Info("Deleted an immutable root CA, to replace it", "configMap", klog.KObj(old))
-	return w.create(ctx, old.Namespace, successor)
+	return w.create(ctx, old.Namespace, successor, bundle.ReplacerFieldManager)
 }

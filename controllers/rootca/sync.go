@@ -61,6 +61,7 @@ func (p *publisher) applyPlan(ctx context.Context, state *publisherState, namesp
 		r.atGoal = current.hasBundle(plan.goal)
 		r.immutable = immutable
 		r.existed = r.existed || current != nil
+		r.wasImmutable = r.wasImmutable || current.isOrReplacedImmutable()
 	})
 
 	needsWrite := plan.needsWrite(namespace, current) ||
@@ -102,7 +103,7 @@ func (p *publisher) applyPlan(ctx context.Context, state *publisherState, namesp
 func (p *publisher) write(
 	ctx context.Context, state *publisherState, namespace string, current *configMapSummary, plan plan,
 ) error {
-	err := p.writer.publish(ctx, namespace, current, plan.bundle)
+	err := p.writer.publish(ctx, namespace, current, plan.bundle, state.records.get(namespace).creator())
 	now := p.clock.Now()
 	state.records.noteWrite(ctx, namespace, current, err, now)
 	if stored := err == nil || loop.RefusedBy(err) == loop.Mutation; stored && !p.cluster.DryRun() {

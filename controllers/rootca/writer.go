@@ -26,9 +26,10 @@ const maxBytesInFlight = files.MaxPEM
 var errImmutable error = &loop.RefusedError{
 	By: loop.Admission,
 	Err: &apierrors.StatusError{ErrStatus: metav1.Status{
-		Code:    http.StatusUnprocessableEntity,
-		Reason:  metav1.StatusReasonInvalid,
-		Message: "the ConfigMap is immutable: delete it, or pass --root-ca-replace-immutable",
+		Code:   http.StatusUnprocessableEntity,
+		Reason: metav1.StatusReasonInvalid,
+		Message: "the ConfigMap is immutable: delete it, or pass --root-ca-replace-immutable. " +
+			"Then restart the kubelets that run its pods, since they keep serving it",
 	}},
 }
 
@@ -57,7 +58,10 @@ func (w *writer) cannotChange(current *configMapSummary) bool {
 }
 
 // publish makes a namespace hold b, provided that its ConfigMap is still as current says.
-func (w *writer) publish(ctx context.Context, namespace string, current *configMapSummary, b *bundle.Bundle) error {
+// creator is the field manager by which a missing ConfigMap is created.
+func (w *writer) publish(
+	ctx context.Context, namespace string, current *configMapSummary, b *bundle.Bundle, creator string,
+) error {
 	// A write that hangs must leave room for another.
 	size := min(int64(len(b.PEM)), maxBytesInFlight/2)
 	if err := w.inFlight.Acquire(ctx, size); err != nil {
@@ -76,7 +80,10 @@ func (w *writer) publish(ctx context.Context, namespace string, current *configM
 			corev1.Resource("configmaps"), bundle.ConfigMapName, errors.New("it is being replaced"))
 	case current == nil:
 		message = "Created the root CA"
-		written, err = w.create(ctx, namespace, fill(unfinished.restore(&corev1.ConfigMap{}), b))
+		if unfinished != nil {
+			creator = bundle.ReplacerFieldManager
+		}
+		written, err = w.create(ctx, namespace, fill(unfinished.restore(&corev1.ConfigMap{}), b), creator)
 	case w.cannotChange(current) && !current.hasBundle(b):
 		err = errImmutable
 	default:
@@ -95,12 +102,9 @@ func (w *writer) publish(ctx context.Context, namespace string, current *configM
 }
 
 func (w *writer) create(
-	ctx context.Context, namespace string, configMap *corev1.ConfigMap, dryRun ...string,
+	ctx context.Context, namespace string, configMap *corev1.ConfigMap, creator string, dryRun ...string,
 ) (*corev1.ConfigMap, error) {
-	options := metav1.CreateOptions{FieldManager: cluster.FieldManager, DryRun: dryRun}
-	if w.replacements.Get(namespace) != nil {
-		options.FieldManager = bundle.ReplacerFieldManager
-	}
+	options := metav1.CreateOptions{FieldManager: creator, DryRun: dryRun}
 	created, err := w.clients.highPriority.ConfigMaps(namespace).Create(ctx, configMap, options)
 	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil, errNamespaceGone

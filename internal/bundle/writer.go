@@ -11,6 +11,10 @@ import (
 // managedFields shows that kubelets may still be serving the old ConfigMap.
 const ReplacerFieldManager = "credkeeper-replacer"
 
+// RestorerFieldManager is the field manager that creates the successor of a mutable ConfigMap that someone deleted.
+// Its name in managedFields shows that the kubelets have followed the change.
+const RestorerFieldManager = "credkeeper-restorer"
+
 // LastWrite returns the entry of the field manager that owns a key of an
 // object's data, or else the newest entry. The entry's time is no earlier than the key's last change.
 func LastWrite(object metav1.Object, key string) (newest metav1.ManagedFieldsEntry) {

@@ -29,6 +29,8 @@ type Node struct {
 	Name         string
 	Created      time.Time
 	ControlPlane bool
+	// Addresses are those from which the node's own calls may come.
+	Addresses []string
 	// Down is set if the kubelet has stopped reporting to the API server.
 	Down bool
 	// TrustsCA is the value of TrustsCAAnnotation.
@@ -60,6 +62,12 @@ func nodeOf(object *corev1.Node) *Node {
 		}),
 	}
 	_, node.ControlPlane = object.Labels["node-role.kubernetes.io/control-plane"]
+	for _, address := range object.Status.Addresses {
+		node.Addresses = append(node.Addresses, address.Address)
+	}
+	if node.ControlPlane {
+		node.Addresses = append(node.Addresses, "127.0.0.1", "::1")
+	}
 	node.Report, node.NoReport = nodereport.Of(object)
 	return node
 }

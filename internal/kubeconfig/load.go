@@ -233,23 +233,6 @@ func (l *loader) addPublishedCA(cluster *api.Cluster) {
 	}
 }
 
-// TrustedCA returns the CA of a kubeconfig file's current context, or of its only cluster.
-func TrustedCA(path string) (string, error) {
-	config, err := parse(path)
-	if err != nil {
-		return "", err
-	}
-	clusters := slices.Collect(maps.Values(config.Clusters))
-	if context := config.Contexts[config.CurrentContext]; context != nil && config.Clusters[context.Cluster] != nil {
-		clusters = []*api.Cluster{config.Clusters[context.Cluster]}
-	}
-	if len(clusters) != 1 {
-		return "", fmt.Errorf("%s has %d clusters and no current-context: set one", path, len(clusters))
-	}
-	err = new(loader).inline(&clusters[0].CertificateAuthority, &clusters[0].CertificateAuthorityData)
-	return string(clusters[0].CertificateAuthorityData), err
-}
-
 // inlineUser reads a user's token, certificate and key files into the user's entry.
 func (l *loader) inlineUser(user *api.AuthInfo) error {
 	if user == nil {

@@ -63,6 +63,15 @@ func (c Choice) Resolve() (home, target Source, err error) {
 	return home, target, nil
 }
 
+// PossibleHome returns $KUBECONFIG where Resolve has passed it over, and has taken the target as home.
+func (c Choice) PossibleHome() (home Source, exists bool) {
+	if c.TargetKubeconfig == "" || c.Kubeconfig != "" || InPod() || os.Getenv("KUBECONFIG") == "" {
+		return Source{}, false
+	}
+	home, err := c.home()
+	return home, err == nil
+}
+
 func (c Choice) home() (Source, error) {
 	if c.Kubeconfig != "" {
 		return Source{Origin: "--kubeconfig", Files: []string{c.Kubeconfig}, Context: c.Context}, nil

@@ -46,7 +46,11 @@ func TestCheckRotationFollowsKCMWithNoDaemon(t *testing.T) {
 	question := []string{"--new-ca=" + harness.WriteFile(t, "new.crt", next.PEM), "--before=switch"}
 	assert.Equal(t, "unknown", s.statuses(t, 1, question...)["pods"])
 	s.Grant(t, "reader", "", harness.Rule("configmaps", "get", "list"), harness.Rule("namespaces", "list"), harness.Rule("pods", "list"),
-		harness.Rule("nodes", "list"), harness.Rule("secrets", "list"), harness.Rule("clustertrustbundles.certificates.k8s.io", "list"))
+		harness.Rule("nodes", "list"), harness.Rule("secrets", "list"), harness.Rule("clustertrustbundles.certificates.k8s.io", "list"),
+		harness.Rule("certificatesigningrequests.certificates.k8s.io", "list"), harness.Rule("apiservices.apiregistration.k8s.io", "list"),
+		harness.Rule("validatingwebhookconfigurations.admissionregistration.k8s.io", "list"),
+		harness.Rule("mutatingwebhookconfigurations.admissionregistration.k8s.io", "list"),
+		harness.Rule("customresourcedefinitions.apiextensions.k8s.io", "list"))
 
 	serving := &unstructured.Unstructured{}
 	require.NoError(t, serving.UnmarshalJSON([]byte(`{"kind": "ClusterTrustBundle", "metadata": {"name": "kubernetes.io:kube-apiserver-serving:old"},
@@ -60,6 +64,7 @@ func TestCheckRotationFollowsKCMWithNoDaemon(t *testing.T) {
 	assert.Equal(t, map[string]string{
 		"namespaces": "ok", "settle": "blocked", "pods": "ok", "nodes": "ok", "cluster-info": "ok",
 		"legacy-secrets": "ok", "trust-bundles": "blocked", "kubeconfig-files": "ok", "issued-kubeconfigs": "ok",
+		"stored-kubeconfigs": "ok", "ca-bundles": "ok", "static-pods": "ok", "new-ca": "ok",
 	}, s.statuses(t, 1, question...))
 
 	question = append(question, "--settle=3s", "--ignore=trust-bundles")

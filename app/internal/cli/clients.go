@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -13,7 +12,6 @@ import (
 	rbacv1client "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
@@ -47,15 +45,6 @@ type Clients struct {
 
 // Home returns the home cluster of a target that ClusterFlags or a Fleet has connected to.
 func (c *Clients) Home() (*Clients, error) { return c.home() }
-
-// ReadSecretAtHome gets a Secret from the home cluster of a target that ClusterFlags or a Fleet has connected to.
-func (c *Clients) ReadSecretAtHome(ctx context.Context, name cache.ObjectName) (*corev1.Secret, error) {
-	home, err := c.home()
-	if err != nil {
-		return nil, err
-	}
-	return home.Core.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-}
 
 // Prober returns a prober for the API servers that a value of --api-server-addresses names.
 func (c *Clients) Prober(addresses string) (*apiservers.Prober, error) {

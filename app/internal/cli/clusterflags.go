@@ -96,6 +96,11 @@ func (f *ClusterFlags) Connect(ctx context.Context, factory Factory) (*Clients, 
 	return target, nil
 }
 
+// PossibleHome returns the source of a cluster that may be the target's home, though the flags do not say so.
+func (f *ClusterFlags) PossibleHome() (home kubeconfig.Source, exists bool) {
+	return kubeconfig.Choice(f.kubeconfig).PossibleHome()
+}
+
 func (f *ClusterFlags) connectFleetTarget(ctx context.Context, factory Factory) (*Clients, error) {
 	whole, err := f.ConnectFleet(ctx, factory)
 	if err != nil {

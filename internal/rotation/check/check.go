@@ -8,14 +8,12 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
-	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/auditlog"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/inventory"
 )
 
 // Step is what the operator is about to do.
@@ -46,6 +44,8 @@ const (
 type Report struct {
 	Safe   bool     `json:"safe"`
 	Checks []Result `json:"checks"`
+	// Warnings do not keep the step from being safe.
+	Warnings []string `json:"warnings"`
 }
 
 // Result is the outcome of one check.
@@ -73,18 +73,35 @@ type Question struct {
 	// Settle is how long the kubelets get to deliver a change to their pods.
 	Settle          time.Duration
 	KubeconfigFiles []string
+	// AuditLogs may be nil.
+	AuditLogs *auditlog.Logs
+	// MaxReportAge is how long a node's report counts as evidence.
+	MaxReportAge time.Duration
+	// ProviderManagedNodes vouches for the nodes that have no report and were created during the rotation.
+	ProviderManagedNodes bool
 	// Ignore names the checks to waive.
 	Ignore []string
 }
 
-// Clients read the cluster.
+// Clients read the cluster, and the home cluster that holds credentials for it.
 type Clients struct {
-	Cluster  *cluster.Cluster
-	Core     corev1client.CoreV1Interface
-	Metadata metadata.Interface
-	Servers  *apiservers.Prober
-	// ReadAtHome gets a Secret from the home cluster. It is called only if kubeconfigs have been issued.
-	ReadAtHome func(context.Context, cache.ObjectName) (*corev1.Secret, error)
+	inventory.Clients
+	Cluster *cluster.Cluster
+	// OwnCertificate is the PEM of the client certificate by which these clients authenticate, if they use one.
+	OwnCertificate []byte
+	// Home is nil if the cluster is its own home.
+	Home *Home
+}
+
+// Home is the cluster in which a daemon keeps kubeconfigs for the cluster that is checked.
+type Home struct {
+	// Either Core is set, or Err says why there is no client.
+	Core corev1client.CoreV1Interface
+	Err  error
+	// Guessed is set if the operator did not name this cluster as home. It then counts only if an anchor names it.
+	Guessed bool
+	// FleetNamespaces are read if reading the Secrets of all namespaces is forbidden.
+	FleetNamespaces []string
 }
 
 // definition is one check of the checklist.
@@ -97,6 +114,7 @@ type definition struct {
 
 func checks() []definition {
 	all := []Step{Switch, Drop, Finish}
+	afterSwitch := []Step{Drop, Finish}
 	return []definition{
 		{"namespaces", all, (*inspection).checkNamespaces},
 		{"settle", all, (*inspection).checkSettle},
@@ -107,8 +125,14 @@ func checks() []definition {
 		{"trust-bundles", all, (*inspection).checkTrustBundles},
 		{"kubeconfig-files", all, (*inspection).checkKubeconfigFiles},
 		{"issued-kubeconfigs", all, (*inspection).checkIssuedKubeconfigs},
-		{"api-servers", []Step{Drop, Finish}, (*inspection).checkAPIServers},
+		{"api-servers", afterSwitch, (*inspection).checkAPIServers},
 		{"extension-apiserver-authentication", []Step{Finish}, (*inspection).checkClientCAs},
+		{"stored-kubeconfigs", all, (*inspection).checkStoredKubeconfigs},
+		{"ca-bundles", all, (*inspection).checkCABundles},
+		{"static-pods", all, (*inspection).checkStaticPods},
+		{"client-certificates", afterSwitch, (*inspection).checkClientCertificates},
+		{"serving-certificates", afterSwitch, (*inspection).checkServingCertificates},
+		{"new-ca", all, (*inspection).checkNewCA},
 	}
 }
 
@@ -122,7 +146,7 @@ func CheckNames() (names []string) {
 
 // Check runs each check of the question's step once.
 func Check(ctx context.Context, clients Clients, question Question) Report {
-	i := &inspection{Question: question, clients: clients, problems: map[bundle.Digest]string{}}
+	i := newInspection(ctx, clients, question)
 	report := Report{Safe: true}
 	for _, c := range checks() {
 		if !slices.Contains(c.steps, question.Before) {
@@ -134,13 +158,15 @@ func Check(ctx context.Context, clients Clients, question Question) Report {
 			if err != nil {
 				items = append(items, unreadable(c.name, err))
 			}
-			slices.SortFunc(items, func(a, b Item) int { return cmp.Compare(a.Name, b.Name) })
+			slices.SortStableFunc(items, func(a, b Item) int { return cmp.Compare(a.Name, b.Name) })
 			result.Status = statusOf(items)
 			result.Items = append(result.Items, items...)
 			report.Safe = report.Safe && result.Status == OK
 		}
 		report.Checks = append(report.Checks, result)
 	}
+	i.warnOfCAs()
+	report.Warnings = i.warnings
 	return report
 }
 
@@ -161,63 +187,4 @@ func unreadable(name string, err error) Item {
 		Fix:     "make it readable, or check it yourself and pass --ignore",
 		unknown: true,
 	}
-}
-
-// inspection is one run of the checks, with what several of them need.
-type inspection struct {
-	Question
-	clients Clients
-	// problems caches problemWith, since most copies of a bundle are the same.
-	problems map[bundle.Digest]string
-	// namespaces caches readNamespaces.
-	namespaces *namespaceStates
-}
-
-// problemWith says what is wrong with trusting content at this step, or returns "".
-func (i *inspection) problemWith(content string) string {
-	digest := bundle.DigestOf(content)
-	problem, known := i.problems[digest]
-	if known {
-		return problem
-	}
-	if trusted := bundle.Read(content); trusted == nil || !trusted.Contains(i.NewCA) {
-		problem = "lacks the new CA"
-	} else if i.Before == Finish {
-		problem = i.leftoverCA(trusted)
-	}
-	i.problems[digest] = problem
-	return problem
-}
-
-// leftoverCA words the problem of a bundle that still has an old CA, or returns "".
-func (i *inspection) leftoverCA(trusted *bundle.Bundle) string {
-	for _, certificate := range trusted.Certificates {
-		if i.isOld(bundle.Fingerprint(certificate)) {
-			return fmt.Sprintf("still trusts %s (SHA-256 %.12s)", certificate.Subject, bundle.Fingerprint(certificate))
-		}
-	}
-	return ""
-}
-
-// isOld reports whether a CA must be gone before Finish.
-func (i *inspection) isOld(fingerprint string) bool {
-	if slices.Contains(fingerprints(i.NewCA), fingerprint) {
-		return false
-	}
-	return i.OldCA == nil || slices.Contains(fingerprints(i.OldCA), fingerprint)
-}
-
-func fingerprints(b *bundle.Bundle) (all []string) {
-	for _, certificate := range b.Certificates {
-		all = append(all, bundle.Fingerprint(certificate))
-	}
-	return all
-}
-
-// wantedCAs names, for a message, the CAs that must be trusted at this step.
-func (i *inspection) wantedCAs() string {
-	if i.Before == Finish {
-		return "the new CA without the old"
-	}
-	return "both CAs"
 }

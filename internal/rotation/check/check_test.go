@@ -1,86 +1,21 @@
 package check
 
 import (
-	"context"
-	"encoding/base64"
+	"crypto/x509"
 	"errors"
-	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/tools/cache"
 
-	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
-	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
-	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
-
-// fixture has had the old CA in kube-system and "a" for an hour. The fake has no TLS or discovery, so two checks are left to test/e2e.
-type fixture struct {
-	*fakeapi.Server
-	t        *testing.T
-	old, new *testcert.Pair
-	clients  Clients
-	question Question
-}
-
-func run(t *testing.T, test func(*testing.T, *fixture)) {
-	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{Server: fakeapi.New(), t: t, old: testcert.NewCA(t, "old"), new: testcert.NewCA(t, "new")}
-		c, err := cluster.New(f.Config(), cluster.Options{})
-		expect.NoError(t, err)
-		f.clients = Clients{Cluster: c, Core: corev1client.NewForConfigOrDie(c.Config("test")), Metadata: metadata.NewForConfigOrDie(c.Config("test"))}
-		f.question = Question{Before: Switch, NewCA: bundle.Read(f.new.PEM), Settle: 2 * time.Minute, Ignore: []string{"trust-bundles", "api-servers"}}
-		f.publish(f.old.PEM, "kube-system", "a")
-		time.Sleep(time.Hour)
-		test(t, f)
-	})
-}
-
-func (f *fixture) both() string { return f.old.PEM + f.new.PEM }
-
-func written(namespace, name string, data map[string]string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{Data: data, ObjectMeta: metav1.ObjectMeta{
-		Namespace: namespace, Name: name, ManagedFields: []metav1.ManagedFieldsEntry{{Time: new(metav1.Now())}},
-	}}
-}
-
-func (f *fixture) publish(content string, namespaces ...string) {
-	for _, name := range namespaces {
-		f.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, written(name, bundle.ConfigMapName, map[string]string{"ca.crt": content}))
-	}
-}
-
-func kubeconfigWith(ca string) string {
-	return `{"clusters": [{"name": "c", "cluster": {"certificate-authority-data": "` + base64.StdEncoding.EncodeToString([]byte(ca)) + `"}}]}`
-}
-
-// expect checks which checks are not safe, each as "name status: offenders".
-func (f *fixture) expect(want ...string) Report {
-	f.t.Helper()
-	report := Check(f.t.Context(), f.clients, f.question)
-	var got []string
-	for _, check := range report.Checks {
-		if line := check.Name + " " + string(check.Status) + ":"; check.Status != OK && check.Status != Ignored {
-			for _, item := range check.Items {
-				line += " " + item.Name
-			}
-			got = append(got, line)
-		}
-	}
-	expect.Equal(f.t, "checks", got, want)
-	expect.Equal(f.t, "safe", report.Safe, len(want) == 0)
-	return report
-}
 
 func TestNamespacesMustHaveTheCAAndSettle(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
@@ -101,78 +36,6 @@ func TestNamespacesMustHaveTheCAAndSettle(t *testing.T) {
 		replaced.ManagedFields = nil
 		f.Put(replaced)
 		f.expect("settle unknown: a")
-	})
-}
-
-func runningPod(name string, change func(*corev1.Pod)) *corev1.Pod {
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, Annotations: map[string]string{}},
-		Spec: corev1.PodSpec{
-			Containers: []corev1.Container{{Name: "main", VolumeMounts: []corev1.VolumeMount{{Name: "access"}}}},
-			Volumes: []corev1.Volume{{Name: "access", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
-				{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: bundle.ConfigMapName}}},
-			}}}}},
-		},
-		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
-			{Name: "main", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}},
-		}},
-	}
-	change(pod)
-	return pod
-}
-
-func ownedBy(kind, name string) func(*corev1.Pod) {
-	return func(pod *corev1.Pod) {
-		pod.Labels = map[string]string{"pod-template-hash": "abc"}
-		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, Controller: new(true)}}
-	}
-}
-
-func TestPodsThatStartedTooEarlyAreGroupedByOwner(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
-		plain := func(*corev1.Pod) {}
-		f.Put(
-			runningPod("web-1", ownedBy("ReplicaSet", "web-abc")), runningPod("web-2", ownedBy("ReplicaSet", "web-abc")),
-			runningPod("db-0", ownedBy("StatefulSet", "db")), runningPod("odd-owner", ownedBy("DaemonSet", "x; echo")),
-			runningPod("job-1", ownedBy("Job", "job")), runningPod("job-2", ownedBy("Job", "job")),
-			runningPod("annotated", func(p *corev1.Pod) { p.Annotations[reloadsCA] = "True" }),
-			runningPod("sub-path", func(p *corev1.Pod) {
-				p.Annotations[reloadsCA], p.Spec.Containers[0].VolumeMounts[0].SubPath = "true", "ca.crt"
-			}),
-			runningPod("no-mount", func(p *corev1.Pod) { p.Spec.Containers[0].VolumeMounts = nil }),
-			runningPod("waiting", func(p *corev1.Pod) { p.Status.ContainerStatuses[0].State.Running = nil }),
-			runningPod("restarted-early", plain), runningPod("restarted-late", plain),
-		)
-		f.publish(f.both(), "kube-system", "a")
-		time.Sleep(5 * time.Second)
-		f.Put(runningPod("created-after", plain), runningPod("restarted-early", plain))
-		time.Sleep(2 * time.Minute)
-		f.Put(runningPod("restarted-late", plain))
-
-		pods := f.expect("pods blocked: a/deployment/web a/job/job a/pod/odd-owner a/pod/restarted-early a/pod/sub-path a/statefulset/db").Checks[2]
-		expect.Equal(t, "fix", pods.Items[0].Fix, "kubectl --namespace a rollout restart deployment/web")
-		expect.Equal(t, "fix", pods.Items[1].Fix, "kubectl --namespace a delete pod job-1 job-2")
-		expect.Equal(t, "count", strings.HasPrefix(pods.Items[0].Problem, "2 of its pods"), true)
-	})
-}
-
-func TestNodesThatAreOlderThanTheChangeNeedTheAnnotation(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
-		node := func(name, trusts string) *corev1.Node {
-			return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{trustsCA: trusts}}}
-		}
-		oldSum, newSum := bundle.Fingerprint(f.old.Certificate), bundle.Fingerprint(f.new.Certificate)
-		f.Put(node("plain", ""), node("old", oldSum), node("both", oldSum+", "+strings.ToUpper(newSum)), node("file", bundle.DigestOf(f.new.PEM).String()))
-		f.publish(f.both(), "kube-system", "a")
-		f.Put(written("kube-public", "cluster-info", map[string]string{"kubeconfig": kubeconfigWith(f.old.PEM)}))
-		time.Sleep(time.Hour)
-		f.Put(node("joined-with-the-old", ""))
-		f.expect("nodes blocked: joined-with-the-old old plain", "cluster-info blocked: kube-public/cluster-info")
-
-		f.Put(written("kube-public", "cluster-info", map[string]string{"kubeconfig": kubeconfigWith(f.both())}))
-		time.Sleep(time.Hour)
-		f.Put(node("joined-with-both", ""))
-		f.expect("nodes blocked: joined-with-the-old old plain")
 	})
 }
 
@@ -202,39 +65,75 @@ func TestFinishAllowsNoOtherCA(t *testing.T) {
 
 func TestWhatCannotBeReadIsNotSafeUnlessIgnored(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		f.publish(f.both(), "kube-system", "a")
-		time.Sleep(time.Hour)
+		f.publishBoth()
 		f.Fail("list", "secrets", apierrors.NewForbidden(corev1.Resource("secrets"), "", errors.New("no")))
 		f.question.KubeconfigFiles = []string{"absent"}
-		f.expect("legacy-secrets unknown: legacy-secrets", "kubeconfig-files unknown: absent", "issued-kubeconfigs unknown: issued-kubeconfigs")
-		f.question.Ignore = append(f.question.Ignore, "legacy-secrets", "kubeconfig-files", "issued-kubeconfigs")
+		f.expect("legacy-secrets unknown: legacy-secrets", "kubeconfig-files unknown: absent",
+			"issued-kubeconfigs unknown: issued-kubeconfigs", "stored-kubeconfigs unknown: stored-kubeconfigs")
+		f.question.Ignore = append(f.question.Ignore,
+			"legacy-secrets", "kubeconfig-files", "issued-kubeconfigs", "stored-kubeconfigs")
 		f.expect()
 	})
 }
 
-func TestIssuedKubeconfigsMustTrustTheNewCA(t *testing.T) {
+func TestTheNewCAMustBeOneCA(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		f.publish(f.both(), "kube-system", "a")
+		first, second := f.new.Intermediate(t, "first").PEM, f.new.Intermediate(t, "second").PEM
+		f.publish(f.both()+first+second, "kube-system", "a")
 		time.Sleep(time.Hour)
-		f.clients.ReadAtHome = func(ctx context.Context, name cache.ObjectName) (*corev1.Secret, error) {
-			return f.clients.Core.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		for _, several := range []string{f.both(), f.new.PEM + first + second} {
+			f.question.NewCA = bundle.Read(several)
+			f.expect("new-ca blocked: --new-ca")
 		}
-		issue := func(format, ca string) *corev1.Secret {
-			a := issued.Anchor{Home: "home", Request: cache.NewObjectName("gitops", format), Account: cache.NewObjectName("a", "deployer")}
-			request := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-				Namespace: "gitops", Name: format, Annotations: map[string]string{issued.FormatAnnotation: format, issued.AnchorAnnotation: a.Name().String()},
-			}}
-			expect.NoError(t, issued.LayoutOf(request).Put(request, issued.Credential{Name: "edge", Server: "https://edge.invalid", CA: ca, Token: "token"}))
-			f.Put(a.Secret(), request)
-			return request
-		}
-		issue("argocd", f.old.PEM)
-		issue("kubeconfig", f.old.PEM)
-		f.expect("issued-kubeconfigs blocked: gitops/argocd gitops/kubeconfig")
-		issue("argocd", f.both())
-		atAnotherHome := issue("kubeconfig", f.both())
+		f.question.OldCA = bundle.Read(f.old.PEM)
 		f.expect()
-		f.Remove(atAnotherHome)
-		f.expect("issued-kubeconfigs unknown: gitops/kubeconfig")
+		f.question.NewCA, f.question.OldCA = bundle.Read(first+f.new.PEM), nil
+		f.expect()
 	})
+}
+
+func TestWarnings(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.publishBoth()
+		expect.Equal(t, "warnings", f.expect().Warnings, []string{})
+
+		f.question.OldCA = bundle.Read(testcert.NewCA(t, "unrelated").PEM)
+		f.expectWarning(f.expect(), "may be the wrong file")
+
+		f.question.Before, f.question.OldCA = Drop, nil
+		f.clients.OwnCertificate = []byte(f.old.Client(t, "admin").PEM)
+		f.expectWarning(f.expect(), "with which this command runs")
+	})
+}
+
+func TestTwinsWithoutKeyIdentifiersGetAWarning(t *testing.T) {
+	twins := []*x509.Certificate{testcert.NewCA(t, "kubernetes").Certificate, testcert.NewCA(t, "kubernetes").Certificate}
+	i := &inspection{}
+	i.warnOfTwins(twins)
+	expect.Equal(t, "warnings with identifiers", len(i.warnings), 0)
+	twins[0].SubjectKeyId, twins[1].SubjectKeyId = nil, nil
+	i.warnOfTwins(twins[:1])
+	expect.Equal(t, "warnings for one CA", len(i.warnings), 0)
+	i.warnOfTwins(twins)
+	expect.Equal(t, "warnings", len(i.warnings), 1)
+}
+
+func TestAServerMustBeFromTheSigningCA(t *testing.T) {
+	root, front := testcert.NewCA(t, "root"), testcert.NewCA(t, "front")
+	old, next := root.Intermediate(t, "old"), root.Intermediate(t, "new")
+	question := Question{NewCA: bundle.Read(next.PEM + root.PEM)}
+	cas := inventory.Authorities{Published: []*x509.Certificate{root.Certificate}}
+	i := &inspection{Question: question, now: time.Now(), cas: rotatingCAsOf(question, cas)}
+	i.inventory = &inventory.Inventory{CAs: cas}
+	statusUnder := func(ca *testcert.Pair, isUnverified bool) Status {
+		chain := apiservers.Chain{Certificates: []*x509.Certificate{ca.Server(t).Certificate, ca.Certificate}}
+		if item := i.checkChain(chain, isUnverified); item.Problem != "" {
+			return statusOf([]Item{item})
+		}
+		return OK
+	}
+	expect.Equal(t, "the new CA", statusUnder(next, false), OK)
+	expect.Equal(t, "the old CA below the same root", statusUnder(old, false), Blocked)
+	expect.Equal(t, "a front beside a server", statusUnder(front, false), OK)
+	expect.Equal(t, "a front that hides all servers", statusUnder(front, true), Unknown)
 }

@@ -3,27 +3,22 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/issued"
-	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
 // checkIssuedKubeconfigs checks the CAs in each kubeconfig that credkeeper has issued for this cluster.
 // It finds them by the cluster's anchors, so it also learns of those that another home holds.
 func (i *inspection) checkIssuedKubeconfigs(ctx context.Context) (items []Item, err error) {
-	var anchors []issued.Anchor
-	list := i.clients.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).List
-	labelled := metav1.ListOptions{LabelSelector: issued.AnchorLabel}
-	_, err = paging.Each(ctx, list, labelled, func(secret *metav1.PartialObjectMetadata) {
-		if anchor := issued.AnchorOf(secret); anchor != (issued.Anchor{}) {
-			anchors = append(anchors, anchor)
-		}
-	})
-	for _, anchor := range anchors {
+	err = i.inventory.Read(ctx, inventory.Secrets)
+	for _, anchor := range i.inventory.Anchors {
 		if item := i.checkIssued(ctx, anchor); item.Problem != "" {
 			items = append(items, item)
 		}
@@ -34,19 +29,44 @@ func (i *inspection) checkIssuedKubeconfigs(ctx context.Context) (items []Item, 
 // checkIssued checks the kubeconfig of one anchor. The item has no Problem if nothing is wrong.
 func (i *inspection) checkIssued(ctx context.Context, anchor issued.Anchor) Item {
 	name := anchor.Request.String()
-	request, err := i.clients.ReadAtHome(ctx, anchor.Request)
-	if err != nil && !apierrors.IsNotFound(err) {
-		return unreadable(name, err)
+	home := i.readHome(ctx)
+	candidates := []corev1client.CoreV1Interface{i.clients.Core}
+	if home.client != nil {
+		candidates = slices.Insert(candidates, 0, home.client)
 	}
-	if err != nil || request.Annotations[issued.AnchorAnnotation] != anchor.Name().String() {
+	failure := home.connectErr
+	for _, candidate := range candidates {
+		request, err := candidate.Secrets(anchor.Request.Namespace).Get(ctx, anchor.Request.Name, metav1.GetOptions{})
+		if err == nil && request.Annotations[issued.AnchorAnnotation] == anchor.Name().String() {
+			return i.checkRequest(name, request)
+		}
+		// A home that was named is the one whose failure matters.
+		if err != nil && !apierrors.IsNotFound(err) && candidate == candidates[0] {
+			failure = err
+		}
+	}
+	if failure != nil {
+		return unreadable(name, failure)
+	}
+	isItsHome := func(candidate corev1client.CoreV1Interface) bool { return clusterID(ctx, candidate) == anchor.Home }
+	if slices.ContainsFunc(candidates, isItsHome) {
 		return Item{
 			Name:    name,
-			Problem: fmt.Sprintf("has the anchor %s, and is not at this home", anchor.Name()),
-			Fix: "pass its home as --kubeconfig and this cluster as --target-kubeconfig, " +
-				"or delete the anchor to revoke it",
+			Problem: fmt.Sprintf("has the anchor %s, and its home no longer has that request", anchor.Name()),
+			Fix:     "wait for the daemon to clean up, or delete the anchor to revoke the kubeconfig",
 			unknown: true,
 		}
 	}
+	return Item{
+		Name:    name,
+		Problem: fmt.Sprintf("has the anchor %s, and is not at this home", anchor.Name()),
+		Fix: fmt.Sprintf("pass its home, whose kube-system has the UID %s, as --kubeconfig, "+
+			"and this cluster as --target-kubeconfig", anchor.Home),
+		unknown: true,
+	}
+}
+
+func (i *inspection) checkRequest(name string, request *corev1.Secret) Item {
 	ca, err := issued.LayoutOf(request).CA(request)
 	if err != nil {
 		return unreadable(name, err)

@@ -2,7 +2,7 @@ package check
 
 import (
 	"context"
-	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +15,6 @@ import (
 // namespaceStates has the state of kube-root-ca.crt in each active namespace.
 type namespaceStates struct {
 	byName map[string]namespaceState
-	// now is the server's time from before the list.
-	now time.Time
 	// err is why the namespaces could not be read.
 	err error
 }
@@ -28,19 +26,21 @@ type namespaceState struct {
 	created time.Time
 	// changed is a time by which the ConfigMap had its content, or zero if its managedFields do not tell.
 	changed time.Time
-	// unedited is set if the ConfigMap was created with that content.
-	unedited bool
-	// wasImmutable is set if that content came by replacing an immutable ConfigMap.
+	// configMapCreated is when the ConfigMap was created, and unedited is set if it was created with that content.
+	configMapCreated time.Time
+	unedited         bool
+	// wasImmutable is set if the publisher put this ConfigMap in the place of an immutable ConfigMap.
 	wasImmutable bool
+	// wasMutable is set if the publisher saw a mutable ConfigMap deleted, and put this ConfigMap in its place.
+	wasMutable bool
 }
 
-// changeTime returns a time by which a key had its value, or zero if the object's managedFields do not tell.
-func changeTime(object metav1.Object, key string) time.Time {
-	if at := bundle.LastWrite(object, key).Time; at != nil {
-		return at.Add(time.Second) // The times in managedFields are cut to the second.
-	}
-	return time.Time{}
-}
+// publishedWithin is how soon a running publisher gives a new namespace its ConfigMap.
+// A ConfigMap that is younger than that may have had a predecessor.
+const publishedWithin = 2 * time.Second
+
+// configMapDelay is how long after the namespace its ConfigMap was created.
+func (n namespaceState) configMapDelay() time.Duration { return n.configMapCreated.Sub(n.created) }
 
 // readNamespaces reads the namespaces at its first call, and gives every later check the same result.
 func (i *inspection) readNamespaces(ctx context.Context) (*namespaceStates, error) {
@@ -52,25 +52,31 @@ func (i *inspection) readNamespaces(ctx context.Context) (*namespaceStates, erro
 }
 
 func (i *inspection) fillNamespaces(ctx context.Context, states *namespaceStates) error {
-	now, err := i.clients.Cluster.Now(ctx)
-	if err != nil {
-		return err
+	if i.clockErr != nil {
+		return i.clockErr
 	}
-	states.now = now
 	reader := published.Reader{ConfigMaps: i.clients.Core, Metadata: i.clients.Metadata}
 	return reader.Each(ctx, "", func(active published.Namespace, configMap *corev1.ConfigMap) {
 		if configMap == nil {
 			states.byName[active.Name] = namespaceState{problem: "has no " + bundle.ConfigMapName}
 			return
 		}
-		changed := changeTime(configMap, bundle.ConfigMapKey)
+		changed := bundle.ChangeTime(configMap, bundle.ConfigMapKey)
 		states.byName[active.Name] = namespaceState{
-			problem:      i.problemWith(configMap.Data[bundle.ConfigMapKey]),
-			created:      active.Created,
-			changed:      changed,
-			unedited:     !changed.After(configMap.CreationTimestamp.Add(time.Second)),
-			wasImmutable: bundle.LastWrite(configMap, bundle.ConfigMapKey).Manager == bundle.ReplacerFieldManager,
+			problem:          i.problemWith(configMap.Data[bundle.ConfigMapKey]),
+			created:          active.Created,
+			changed:          changed,
+			configMapCreated: configMap.CreationTimestamp.Time,
+			wasMutable:       hasManager(configMap, bundle.RestorerFieldManager),
+			unedited:         !changed.After(configMap.CreationTimestamp.Add(time.Second)),
+			wasImmutable:     hasManager(configMap, bundle.ReplacerFieldManager),
 		}
+	})
+}
+
+func hasManager(configMap *corev1.ConfigMap, manager string) bool {
+	return slices.ContainsFunc(configMap.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == manager
 	})
 }
 
@@ -81,7 +87,8 @@ func (s *namespaceStates) createdAfterChange(namespace namespaceState) bool {
 	if system.problem != "" || system.changed.IsZero() {
 		return false
 	}
-	return namespace.unedited && !namespace.created.Before(system.changed)
+	isFirstBundle := namespace.unedited && namespace.configMapDelay() <= publishedWithin
+	return isFirstBundle && !namespace.created.Before(system.changed)
 }
 
 // checkNamespaces names each namespace whose ConfigMap does not have the right CAs.
@@ -94,44 +101,6 @@ func (i *inspection) checkNamespaces(ctx context.Context) (items []Item, err err
 	for name, namespace := range namespaces.byName {
 		if namespace.problem != "" {
 			items = append(items, Item{Name: name, Problem: namespace.problem, Fix: fix})
-		}
-	}
-	return items, nil
-}
-
-// checkSettle names each namespace whose ConfigMap is right, but may not have reached its pods' volumes yet.
-func (i *inspection) checkSettle(ctx context.Context) (items []Item, err error) {
-	namespaces, err := i.readNamespaces(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for name, namespace := range namespaces.byName {
-		remaining := namespace.changed.Add(i.Settle).Sub(namespaces.now)
-		switch {
-		case namespace.problem != "": // checkNamespaces reports it.
-		case namespace.wasImmutable:
-			items = append(items, Item{
-				Name: name,
-				Problem: "its ConfigMap was immutable, " +
-					"and a kubelet serves the old one until no pod on its node refers to it",
-				Fix: "drain each node that runs its pods, or restart the kubelets and then those pods, " +
-					"and pass --ignore=settle",
-				unknown: true,
-			})
-		case i.Settle == 0: // The user asks for no wait, so the time of the change does not matter.
-		case namespace.changed.IsZero():
-			items = append(items, Item{
-				Name:    name,
-				Problem: "its ConfigMap has no managedFields to tell when it changed",
-				Fix:     "wait " + i.Settle.String() + ", and pass --ignore=settle",
-				unknown: true,
-			})
-		case remaining > 0 && !namespaces.createdAfterChange(namespace):
-			items = append(items, Item{
-				Name:    name,
-				Problem: "changed so recently that pods' volumes may not have it yet",
-				Fix:     fmt.Sprintf("wait %v", remaining.Round(time.Second)),
-			})
 		}
 	}
 	return items, nil

@@ -5,54 +5,75 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
-	"github.com/credkeeper/credkeeper/internal/paging"
+	"github.com/credkeeper/credkeeper/internal/certfacts"
+	"github.com/credkeeper/credkeeper/internal/inventory"
 )
 
 // checkAPIServers names each API server whose certificate a client with only the new CA would not accept.
 func (i *inspection) checkAPIServers(ctx context.Context) (items []Item, err error) {
-	servers := i.clients.Servers.Probe(ctx)
+	_ = i.inventory.Read(ctx, inventory.APIServers) // Each server has its own failure.
+	servers := i.inventory.Servers
 	for _, failure := range servers.Failures {
 		items = append(items, unreadable("an API server", failure))
 	}
 	if i.clients.Servers.UsesEndpoints() && !servers.Sampled {
 		items = append(items, i.absentServers(ctx, servers.Addresses)...)
 	}
-	now, err := i.clients.Cluster.Now(ctx)
-	if err != nil {
-		return items, err
+	if i.clockErr != nil {
+		return items, i.clockErr
 	}
-	inUse := i.systemBundle(ctx)
-	unverified := servers.Unverified(i.NewCA, now)
+	unverified := servers.Unverified(i.NewCA, i.now)
 	for _, chain := range servers.Chains {
-		leaf := chain.Certificates[0]
 		isUnverified := slices.ContainsFunc(unverified, func(other apiservers.Chain) bool {
-			return other.Certificates[0] == leaf
+			return other.Certificates[0] == chain.Certificates[0]
 		})
-		// Unverified leaves out a load balancer's own certificate. That blocks too if the old CA is what verifies it.
-		losesTrust := inUse != nil && inUse.Trust(chain.Certificates, now) > i.NewCA.Trust(chain.Certificates, now)
-		if isUnverified || losesTrust {
-			items = append(items, Item{
-				Name:    chain.Route,
-				Problem: "presents a certificate that the new CA does not verify, issued by " + leaf.Issuer.String(),
-				Fix:     "give it a serving certificate from the new CA",
-			})
+		if item := i.checkChain(chain, isUnverified); item.Problem != "" {
+			items = append(items, item)
 		}
 	}
 	return items, nil
 }
 
+// checkChain judges what one route presents. The item has no Problem if nothing is wrong.
+func (i *inspection) checkChain(chain apiservers.Chain, isUnverified bool) Item {
+	leaf := chain.Certificates[0]
+	inUse := i.systemBundle()
+	trustNow, trustAfter := inUse.Trust(chain.Certificates, i.now), i.NewCA.Trust(chain.Certificates, i.now)
+	// A root in --new-ca also verifies what the old CA below the same root has signed.
+	facts := certfacts.Of(leaf, slices.Concat(i.NewCA.Certificates, chain.Certificates[1:]))
+	isOnlyUnderRoot := trustAfter != bundle.Untrusted && len(facts.SignedBy) > 0 && !i.cas.isNew(facts)
+	isFront := !chain.Listed && !chain.IsForPods() && len(inUse.Certificates) > 0 && trustNow == bundle.Untrusted
+	switch {
+	case isUnverified && isFront:
+		return Item{
+			Name:    chain.Route,
+			Problem: "is a proxy with a CA of its own, " + leaf.Issuer.String() + ", and hides the API servers",
+			Fix:     "list the API servers in --api-server-addresses",
+			unknown: true,
+		}
+	// Unverified leaves out a load balancer's own certificate. That blocks too if the old CA is what verifies it.
+	case isUnverified || trustNow > trustAfter || isOnlyUnderRoot:
+		return Item{
+			Name:    chain.Route,
+			Problem: "presents a certificate that the new CA does not verify, issued by " + leaf.Issuer.String(),
+			Fix:     "give it a serving certificate from the new CA",
+		}
+	}
+	return Item{}
+}
+
 // absentServers reports an API server that is down. Such a server leaves the EndpointSlice, so it shows only as
 // a control plane node too many.
 func (i *inspection) absentServers(ctx context.Context, endpoints int) []Item {
+	all, err := i.readNodes(ctx)
 	nodes := 0
-	list := i.clients.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List
-	controlPlane := metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/control-plane"}
-	_, err := paging.Each(ctx, list, controlPlane, func(*metav1.PartialObjectMetadata) { nodes++ })
+	for _, node := range all.all {
+		if node.ControlPlane {
+			nodes++
+		}
+	}
 	switch {
 	case err != nil:
 		return []Item{unreadable("the control plane nodes", err)}
@@ -67,13 +88,11 @@ func (i *inspection) absentServers(ctx context.Context, endpoints int) []Item {
 	return nil
 }
 
-// systemBundle returns what kube-system trusts, or else the old CA, which may be nil.
-func (i *inspection) systemBundle(ctx context.Context) *bundle.Bundle {
-	// This is a list, and not a get, so that it needs no other permission than the check of the namespaces.
-	byName := metav1.ListOptions{FieldSelector: "metadata.name=" + bundle.ConfigMapName, Limit: 1}
-	list, err := i.clients.Core.ConfigMaps(metav1.NamespaceSystem).List(ctx, byName)
-	if err != nil || len(list.Items) == 0 {
-		return i.OldCA
+// systemBundle returns what kube-system trusts, with the old CA if the question names it.
+func (i *inspection) systemBundle() *bundle.Bundle {
+	trusted := i.inventory.CAs.Published
+	if i.OldCA != nil {
+		trusted = slices.Concat(trusted, i.OldCA.Certificates)
 	}
-	return bundle.Read(list.Items[0].Data[bundle.ConfigMapKey])
+	return &bundle.Bundle{Certificates: trusted}
 }

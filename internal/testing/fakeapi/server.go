@@ -26,7 +26,7 @@ import (
 type Request struct {
 	// Verb is "stream" for a streamed list, and "dry-run" for any write that asks for that.
 	Verb, Resource, Namespace, Name string
-	FieldSelector                   string
+	FieldSelector, FieldManager     string
 	// Token is the bearer token, if there is one.
 	Token string
 	// Object is the body, if there is one.
@@ -193,6 +193,7 @@ func parse(r *http.Request) (Request, error) {
 		request.Verb = "list"
 	}
 	request.FieldSelector = r.URL.Query().Get("fieldSelector")
+	request.FieldManager = r.URL.Query().Get("fieldManager")
 	request.Token = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if r.Body == nil {
 		return request, nil

@@ -50,7 +50,17 @@ func (p *Pair) Server(t testing.TB, names ...string) *Pair {
 	return issue(t, p, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "server"},
 		DNSNames:    names,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	})
+}
+
+// Client returns a client certificate for a user.
+func (p *Pair) Client(t testing.TB, user string) *Pair {
+	t.Helper()
+	return issue(t, p, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: user},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 }
 

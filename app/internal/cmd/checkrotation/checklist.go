@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	blindSpotsNote = "No check can see kubeconfigs elsewhere (on laptops, in CI, in Secrets that credkeeper " +
-		"does not fill), or client certificates that the old CA signed."
+	blindSpotsNote = "No check can see kubeconfigs elsewhere (on laptops, in CI, in other clusters), " +
+		"or a certificate that was signed offline and has never called."
+	noAuditLogNote = "Only its calls show a client certificate that is kept elsewhere. To see those, pass --audit-log."
 	oneAddressNote = "The API servers were reached only through the kubeconfig's address. " +
 		"If there are several, pass --api-server-addresses."
 )
@@ -21,6 +22,8 @@ type checklist struct {
 	step check.Step
 	// mayMissServers is set if the API servers were checked through one address, which may always lead to one server.
 	mayMissServers bool
+	// mayMissCallers is set if client certificates were checked without an audit log.
+	mayMissCallers bool
 }
 
 func (c checklist) WriteTable(table *cli.Table) {
@@ -35,10 +38,16 @@ func (c checklist) WriteTable(table *cli.Table) {
 		}
 	}
 	table.Row()
+	for _, warning := range c.Warnings {
+		table.Row("Warning: " + warning)
+	}
 	if c.Safe {
 		table.Row(fmt.Sprintf("It is safe to %s.", c.step))
 	}
 	table.Row(blindSpotsNote)
+	if c.mayMissCallers {
+		table.Row(noAuditLogNote)
+	}
 	if c.mayMissServers {
 		table.Row(oneAddressNote)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/auditlog"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
 	"github.com/credkeeper/credkeeper/options"
@@ -30,19 +32,20 @@ step with --before:
   drop     removing the old CA from what is published
   finish   declaring the rotation over
 
-It prints each namespace, workload, node or kubeconfig that is not ready, with the
-fix, and exits with 0 only if the step is safe. What cannot be read is unknown,
-and not safe. It only reads, and needs no daemon.
+It prints each namespace, workload, node, kubeconfig or certificate that is not
+ready, with the fix, and exits with 0 only if the step is safe. Where there is no
+evidence the answer is unknown, and not safe. It only reads, and needs no daemon.
 
-It cannot see client certificates that the old CA signed, or kubeconfigs other
-than those in --kubeconfig-file and those that credkeeper has issued.`
+It knows a node by its report: see "credkeeper node report". It knows what is kept
+outside the cluster only by --kubeconfig-file and --audit-log.`
 
 const example = `  # Wait for up to 10 minutes until everything trusts the new CA.
   credkeeper check-rotation --new-ca new.crt --before switch --timeout 10m
 
-  # Check each of two API servers, and a kubeconfig, before dropping the old CA.
+  # Before dropping the old CA, check two API servers, a kubeconfig and all callers.
   credkeeper check-rotation --new-ca new.crt --before drop \
-    --api-server-addresses cp-1:6443,cp-2:6443 --kubeconfig-file admin.conf
+    --api-server-addresses cp-1:6443,cp-2:6443 --kubeconfig-file admin.conf \
+    --audit-log cp-1/audit.log --audit-log cp-2/audit.log
 
   # Check that nothing trusts the old CA any more, leaving out the nodes.
   credkeeper check-rotation --new-ca new.crt --old-ca old.crt --before finish --ignore nodes`
@@ -66,6 +69,7 @@ type checkOptions struct {
 	before             string
 	newCAFile          string
 	oldCAFile          string
+	auditLogs          auditlog.Logs
 	apiServerAddresses string
 	timeout            time.Duration
 }
@@ -84,6 +88,13 @@ func (o *checkOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 		"How long the kubelets may take to deliver a changed ConfigMap.")
 	checks.StringArrayVar(&o.question.KubeconfigFiles, "kubeconfig-file", nil,
 		"A kubeconfig to check. May be repeated.")
+	checks.StringArrayVar(&o.auditLogs.Paths, "audit-log", nil,
+		"An API server's audit log, plain or gzipped, or - for the standard input. "+
+			"It shows who still calls with an old certificate. May be repeated.")
+	checks.DurationVar(&o.question.MaxReportAge, "max-report-age", 24*time.Hour,
+		"How long a node's report counts as evidence.")
+	checks.BoolVar(&o.question.ProviderManagedNodes, "provider-managed-nodes", false,
+		"Trust the nodes that have no report and were created during the rotation, as a cloud provider's are.")
 	checks.StringSliceVar(&o.question.Ignore, "ignore", nil,
 		"The checks to waive, among "+strings.Join(check.CheckNames(), ", ")+".")
 	checks.DurationVar(&o.timeout, "timeout", 0, "How long to wait for the step to become safe; 0 looks once.")
@@ -107,6 +118,16 @@ func (o *checkOptions) Validate([]string, *pflag.FlagSet) error {
 	}
 	if o.question.Settle < 0 || o.timeout < 0 {
 		errs = append(errs, errors.New("--settle and --timeout: use 0 or more"))
+	}
+	if o.question.MaxReportAge <= 0 {
+		errs = append(errs, errors.New("--max-report-age: use more than 0"))
+	}
+	if len(o.auditLogs.Paths) > 0 {
+		o.auditLogs.Stdin = os.Stdin
+		o.question.AuditLogs = &o.auditLogs
+		if err := o.auditLogs.Validate(); err != nil {
+			errs = append(errs, fmt.Errorf("--audit-log: %w", err))
+		}
 	}
 	known := check.CheckNames()
 	for _, name := range o.question.Ignore {
@@ -155,16 +176,20 @@ func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
 	// The checklist has all that matters, and client-go would log that an API version is deprecated.
 	ctx = klog.NewContext(ctx, logr.Discard())
 	report := o.waitUntilSafe(ctx, env.ErrOut, check.Clients{
-		Cluster:    target.Cluster,
-		Core:       target.Core,
-		Metadata:   target.Metadata,
-		Servers:    prober,
-		ReadAtHome: target.ReadSecretAtHome,
+		Clients:        target.InventoryClients(prober),
+		Cluster:        target.Cluster,
+		OwnCertificate: target.Config.CertData,
+		Home:           o.homeOf(ctx, env.Factory, target),
 	})
 
 	step := o.question.Before
 	serversListed := prober.UsesEndpoints() || (o.apiServerAddresses != "" && o.apiServerAddresses != apiservers.None)
-	list := checklist{Report: report, step: step, mayMissServers: step != check.Switch && !serversListed}
+	list := checklist{
+		Report:         report,
+		step:           step,
+		mayMissServers: step != check.Switch && !serversListed,
+		mayMissCallers: step != check.Switch && o.question.AuditLogs == nil,
+	}
 	if err := o.output.Print(env.Out, list); err != nil {
 		return err
 	}
@@ -172,6 +197,23 @@ func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
 		return fmt.Errorf("it is not safe to %s: see %s", step, failingChecks(report))
 	}
 	return nil
+}
+
+// homeOf returns the cluster whose Secrets may hold kubeconfigs for the target, or nil if that is the target itself.
+func (o *checkOptions) homeOf(ctx context.Context, factory cli.Factory, target *cli.Clients) *check.Home {
+	source, isGuess := o.clusters.PossibleHome()
+	connect := target.Home
+	if isGuess {
+		connect = func() (*cli.Clients, error) { return factory.Connect(ctx, source) }
+	}
+	home, err := connect()
+	switch {
+	case err != nil:
+		return &check.Home{Err: err, Guessed: isGuess}
+	case home.Config.Host == target.Config.Host:
+		return nil
+	}
+	return &check.Home{Core: home.Core, Guessed: isGuess, FleetNamespaces: o.clusters.Fleet.Namespaces}
 }
 
 // waitUntilSafe runs the checks until they pass or the time is up, and returns the last report.

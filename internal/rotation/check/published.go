@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,14 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/clusterinfo"
-	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
-// This file checks the copies of the CA in cluster-info, legacy token Secrets, ClusterTrustBundles, kubeconfig
-// files and extension-apiserver-authentication.
+// This file checks the copies of the CA that the control plane publishes: in cluster-info, in ClusterTrustBundles
+// and in extension-apiserver-authentication.
 
 // readClusterInfo returns the ConfigMap cluster-info, or nil if there is none, and what is wrong with its CAs.
 func (i *inspection) readClusterInfo(ctx context.Context) (info *corev1.ConfigMap, problem string, err error) {
@@ -55,21 +55,6 @@ func (i *inspection) controllerManagerFix() string {
 	return "put " + i.wantedCAs() + " in kube-controller-manager's --root-ca-file, and restart it"
 }
 
-func (i *inspection) checkLegacySecrets(ctx context.Context) (items []Item, err error) {
-	legacy := metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeServiceAccountToken)}
-	_, err = paging.Each(ctx, i.clients.Core.Secrets("").List, legacy, func(secret *corev1.Secret) {
-		ca := secret.Data[corev1.ServiceAccountRootCAKey]
-		if len(ca) == 0 {
-			return
-		}
-		if problem := i.problemWith(string(ca)); problem != "" {
-			name := secret.Namespace + "/" + secret.Name
-			items = append(items, Item{Name: name, Problem: problem, Fix: i.controllerManagerFix()})
-		}
-	})
-	return items, err
-}
-
 func (i *inspection) checkTrustBundles(ctx context.Context) (items []Item, err error) {
 	kind := schema.GroupKind{Group: "certificates.k8s.io", Kind: "ClusterTrustBundle"}
 	client, _, err := i.clients.Cluster.Resource(ctx, kind)
@@ -88,38 +73,19 @@ func (i *inspection) checkTrustBundles(ctx context.Context) (items []Item, err e
 	return items, err
 }
 
-func (i *inspection) checkKubeconfigFiles(context.Context) (items []Item, err error) {
-	fix := "put " + i.wantedCAs() + " in it with kubectl config set-cluster, and restart what reads it"
-	for _, path := range i.KubeconfigFiles {
-		if ca, err := kubeconfig.TrustedCA(path); err != nil {
-			items = append(items, unreadable(path, err))
-		} else if problem := i.problemWith(ca); problem != "" {
-			items = append(items, Item{Name: path, Problem: problem, Fix: fix})
-		}
-	}
-	return items, nil
-}
-
 // checkClientCAs looks for an old CA among those by which aggregated API servers verify their clients.
 func (i *inspection) checkClientCAs(ctx context.Context) (items []Item, err error) {
-	const name = "extension-apiserver-authentication"
-	configMap, err := i.clients.Core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	keys := []string{"client-ca-file"}
+	const name = inventory.AuthenticationConfigMap
+	err = i.inventory.Read(ctx, inventory.CAs)
+	byKey := map[string][]*x509.Certificate{inventory.ClientCAKey: i.inventory.CAs.Client}
 	// The front proxy has a CA of its own, which would count as old unless the question names the old CA.
 	if i.OldCA != nil {
-		keys = append(keys, "requestheader-client-ca-file")
+		byKey[inventory.FrontProxyCAKey] = i.inventory.CAs.FrontProxy
+	} else if i.cas.hasSeparateClientCA {
+		return nil, err
 	}
-	for _, key := range keys {
-		trusted := bundle.Read(configMap.Data[key])
-		if trusted == nil {
-			continue
-		}
-		if problem := i.leftoverCA(trusted); problem != "" {
+	for key, trusted := range byKey {
+		if problem := i.leftoverCA(factsOf(trusted)); problem != "" {
 			items = append(items, Item{
 				Name:    metav1.NamespaceSystem + "/" + name + ", " + key,
 				Problem: problem,
@@ -128,5 +94,5 @@ func (i *inspection) checkClientCAs(ctx context.Context) (items []Item, err erro
 			})
 		}
 	}
-	return items, nil
+	return items, err
 }

@@ -1,0 +1,60 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/inventory"
+)
+
+// inspection is one run of the checks, with what several of them need.
+type inspection struct {
+	Question
+	clients   Clients
+	inventory *inventory.Inventory
+	cas       rotatingCAs
+	// now is the API server's time from before anything was read. clockErr is why it could not be had.
+	now      time.Time
+	clockErr error
+	warnings []string
+
+	// problems caches problemWith, since most copies of a bundle are the same.
+	problems map[bundle.Digest]string
+	// These cache readNamespaces, readNodes, scanPods and readHome.
+	namespaces *namespaceStates
+	nodes      *nodeStates
+	pods       *podScan
+	home       *homeState
+}
+
+func newInspection(ctx context.Context, clients Clients, question Question) *inspection {
+	i := &inspection{Question: question, clients: clients, warnings: []string{}, problems: map[bundle.Digest]string{}}
+	i.now, i.clockErr = clients.Cluster.Now(ctx)
+	options := inventory.Options{
+		KubeconfigFiles: question.KubeconfigFiles,
+		AuditLogs:       question.AuditLogs,
+		CAs:             question.NewCA.Certificates,
+	}
+	if question.OldCA != nil {
+		options.CAs = slices.Concat(options.CAs, question.OldCA.Certificates)
+	}
+	i.inventory = inventory.New(clients.Clients, options)
+	_ = i.inventory.Read(ctx) // This reads the CAs. Each check that depends on them reports a failure.
+	i.cas = rotatingCAsOf(question, i.inventory.CAs)
+	return i
+}
+
+// warn adds a warning, unless the report has it already.
+func (i *inspection) warn(warning string) {
+	if !slices.Contains(i.warnings, warning) {
+		i.warnings = append(i.warnings, warning)
+	}
+}
+
+// ago words how long ago something was, by the API server's clock.
+func (i *inspection) ago(at time.Time) string {
+	return fmt.Sprintf("%v ago", max(i.now.Sub(at), 0).Round(time.Second))
+}
