@@ -60,6 +60,11 @@ linters:
             - {pkg: k8s.io/kubernetes, desc: it cannot be imported without replace directives}
             - {pkg: k8s.io/apiserver, desc: it doubles the binary and its memory; use client-go}
             - {pkg: sigs.k8s.io/controller-runtime, desc: it is for the test module alone}
+        node-only:
+          files: ["$all", "!${config-path}/app/internal/cmd/node/**", "!${config-path}/internal/kubeadmnode/**"]
+          deny:
+            - pkg: github.com/credkeeper/credkeeper/internal/kubeadmnode
+              desc: only `credkeeper node` touches a node's files, and the daemon never does
         options:
           files: ["${config-path}/options/**"]
           deny:

@@ -18,6 +18,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/cmd/join"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/leave"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/legacytokens"
+	"github.com/credkeeper/credkeeper/app/internal/cmd/node"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/status"
 	versioncmd "github.com/credkeeper/credkeeper/app/internal/cmd/version"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/waitrootca"
@@ -64,6 +65,7 @@ func NewCommand() *cobra.Command {
 		legacytokens.NewCommand(current),
 		join.NewCommand(current, grantsForTarget),
 		leave.NewCommand(current),
+		node.NewCommand(current),
 		versioncmd.NewCommand(current),
 	)
 	return command

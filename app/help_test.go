@@ -14,8 +14,9 @@ import (
 
 // forEachCommand runs a subtest for the daemon, and one for each subcommand.
 func forEachCommand(t *testing.T, test func(*testing.T, *cobra.Command)) {
-	daemon := NewCommand()
-	for _, command := range append(daemon.Commands(), daemon) {
+	for commands := []*cobra.Command{NewCommand()}; len(commands) > 0; {
+		command := commands[0]
+		commands = append(commands[1:], command.Commands()...)
 		t.Run(command.Name(), func(t *testing.T) { test(t, command) })
 	}
 }
@@ -56,7 +57,11 @@ func TestExamplesAreCommandLinesThatParse(t *testing.T) {
 			expect.Equal(t, "program", words[0], "credkeeper")
 			found, args, err := NewCommand().Find(words[1:])
 			expect.NoError(t, err)
-			expect.Equal(t, "command", found.Name(), command.Name())
+			// A command that only groups others shows them in its examples.
+			isGrouped := command.HasParent() && found.Parent() != nil && found.Parent().Name() == command.Name()
+			if !isGrouped {
+				expect.Equal(t, "command", found.Name(), command.Name())
+			}
 			expect.NoError(t, found.Flags().Parse(args))
 			expect.NoError(t, found.ValidateArgs(found.Flags().Args()))
 		}

@@ -18,19 +18,28 @@ func renderCommands(context.Context, fs.FS) (string, error) {
 	var page strings.Builder
 	index := newTable("Command", "What it does")
 	index.row("[`credkeeper`](#credkeeper)", "Run the daemon")
-	for _, command := range daemon.Commands() {
+	for _, command := range subcommands(daemon) {
 		path := command.CommandPath()
 		index.row(fmt.Sprintf("[%s](#%s)", code(path), anchorFor(path, nil)), escape(command.Short))
 	}
 	page.WriteString(index.String())
 
-	for _, command := range append([]*cobra.Command{daemon}, daemon.Commands()...) {
+	for _, command := range append([]*cobra.Command{daemon}, subcommands(daemon)...) {
 		describeCommand(&page, command)
 		if err := listFlags(&page, command); err != nil {
 			return "", err
 		}
 	}
 	return page.String(), nil
+}
+
+// subcommands returns the commands below parent, each followed by its own.
+func subcommands(parent *cobra.Command) (all []*cobra.Command) {
+	for _, command := range parent.Commands() {
+		all = append(all, command)
+		all = append(all, subcommands(command)...)
+	}
+	return all
 }
 
 func describeCommand(page *strings.Builder, command *cobra.Command) {

@@ -58,6 +58,11 @@ func (l *loader) load(source Source) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return l.clientConfig(source, merged)
+}
+
+// clientConfig checks the context that a source chooses, and reads the files that the context refers to.
+func (l *loader) clientConfig(source Source, merged *api.Config) (*rest.Config, error) {
 	name := cmp.Or(source.Context, merged.CurrentContext)
 	context, found := merged.Contexts[name]
 	known := strings.Join(slices.Sorted(maps.Keys(merged.Contexts)), ", ")

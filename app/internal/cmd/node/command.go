@@ -1,0 +1,31 @@
+// Package node is the subcommand `credkeeper node`, whose own subcommands run on a kubeadm node.
+package node
+
+import (
+	"github.com/spf13/cobra"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+)
+
+const long = `Work with the files of a kubeadm node. Run these commands as root on the node, or
+in a pod that has the node's file system and its processes.`
+
+const example = `  # Show the credentials of this node.
+  credkeeper node report`
+
+// NewCommand returns the subcommand.
+func NewCommand(version string) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "node",
+		Short:   "Work with the files of a kubeadm node, as root on that node",
+		Long:    long,
+		Example: example,
+		// Without these two, cobra would answer a mistyped subcommand with the help and exit 0.
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	command.AddCommand(newReportCommand(version))
+	cli.SetFlagsAndHelp(command, cliflag.NamedFlagSets{})
+	return command
+}

@@ -1,0 +1,56 @@
+package kubeadmnode
+
+import "github.com/credkeeper/credkeeper/internal/nodereport"
+
+// fileFlag is a flag by which a program of the control plane names a file.
+type fileFlag struct {
+	name string
+	role nodereport.Role
+	// readOnce is set if the program reads the file only at its start.
+	readOnce bool
+}
+
+const kubeletCAFlag = "kubelet-certificate-authority"
+
+// controlPlaneFlags has the flags of kubeadm's own static pods, by the name of the pod and of its container.
+var controlPlaneFlags = map[string][]fileFlag{
+	"kube-apiserver": {
+		{name: "client-ca-file", role: nodereport.ClusterCA},
+		{name: "requestheader-client-ca-file", role: nodereport.OtherPKI},
+		{name: "tls-cert-file", role: nodereport.OtherPKI},
+		{name: "tls-sni-cert-key", role: nodereport.OtherPKI},
+		{name: "kubelet-client-certificate", role: nodereport.OtherPKI},
+		{name: "proxy-client-cert-file", role: nodereport.OtherPKI},
+		{name: "etcd-certfile", role: nodereport.OtherPKI},
+		{name: "etcd-cafile", role: nodereport.OtherPKI, readOnce: true},
+		{name: kubeletCAFlag, role: nodereport.OtherPKI, readOnce: true},
+		{name: "service-account-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
+		{name: "service-account-signing-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
+	},
+	"kube-controller-manager": append([]fileFlag{
+		{name: "cluster-signing-cert-file", role: nodereport.OtherPKI},
+		{name: "cluster-signing-kubelet-client-cert-file", role: nodereport.OtherPKI},
+		{name: "cluster-signing-kubelet-serving-cert-file", role: nodereport.OtherPKI},
+		{name: "cluster-signing-kube-apiserver-client-cert-file", role: nodereport.OtherPKI},
+		{name: "cluster-signing-legacy-unknown-cert-file", role: nodereport.OtherPKI},
+		{name: "root-ca-file", role: nodereport.OtherPKI, readOnce: true},
+		{name: "service-account-private-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
+	}, apiClientFlags...),
+	"kube-scheduler": apiClientFlags,
+	"etcd": {
+		{name: "cert-file", role: nodereport.OtherPKI},
+		{name: "peer-cert-file", role: nodereport.OtherPKI},
+		{name: "trusted-ca-file", role: nodereport.OtherPKI, readOnce: true},
+		{name: "peer-trusted-ca-file", role: nodereport.OtherPKI, readOnce: true},
+	},
+}
+
+// apiClientFlags are those that kube-controller-manager and kube-scheduler share.
+var apiClientFlags = []fileFlag{
+	{name: "kubeconfig", role: nodereport.Kubeconfig, readOnce: true},
+	{name: "authentication-kubeconfig", role: nodereport.Kubeconfig, readOnce: true},
+	{name: "authorization-kubeconfig", role: nodereport.Kubeconfig, readOnce: true},
+	{name: "client-ca-file", role: nodereport.OtherPKI},
+	{name: "requestheader-client-ca-file", role: nodereport.OtherPKI},
+	{name: "tls-cert-file", role: nodereport.OtherPKI},
+}

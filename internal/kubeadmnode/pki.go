@@ -1,0 +1,57 @@
+package kubeadmnode
+
+import (
+	"errors"
+	"path"
+	"regexp"
+	"slices"
+
+	"github.com/credkeeper/credkeeper/internal/nodereport"
+)
+
+var (
+	// serviceAccountKeyName matches kubeadm's sa.key and sa.pub, and names such as sa-new.key from a rotation.
+	serviceAccountKeyName = regexp.MustCompile(`^sa([._-].*)?\.(key|pub)$`)
+	certificateExtensions = []string{".crt", ".cert", ".cer", ".pem"}
+)
+
+// addPKI adds whatever below dir holds certificates or service-account keys, and has not been added yet.
+// visited holds the directories that have been read, since a symbolic link may lead back to one.
+func (s *survey) addPKI(dir string, visited map[string]bool) {
+	target := s.root.target(dir)
+	if visited[target] {
+		return
+	}
+	visited[target] = true
+	names, err := s.root.list(dir)
+	s.fail(dir, err)
+	for _, base := range names {
+		name := path.Join(dir, base)
+		switch {
+		case s.find(name) != nil:
+		case s.root.isDir(name):
+			s.addPKI(name, visited)
+		case serviceAccountKeyName.MatchString(base):
+			s.add(name, nodereport.ServiceAccountKey)
+		default:
+			s.addIfCertificates(name)
+		}
+	}
+}
+
+// addIfCertificates adds a file that holds certificates, or whose name says that it should.
+// pki also has private keys, and people keep such things as serial numbers and encryption configurations there.
+func (s *survey) addIfCertificates(name string) {
+	text, err := s.root.read(name)
+	namedAsCertificate := slices.Contains(certificateExtensions, path.Ext(name))
+	if err != nil {
+		if namedAsCertificate || !errors.Is(err, errNotRegular) {
+			s.fail(name, err)
+		}
+		return
+	}
+	holdsOtherPEM := path.Ext(name) == ".pem" && countBlocks(text.content, "") > 0
+	if countBlocks(text.content, "CERTIFICATE-----") > 0 || (namedAsCertificate && !holdsOtherPEM) {
+		s.addPEM(name, nodereport.OtherPKI, text)
+	}
+}
