@@ -16,6 +16,7 @@ func TestRunsAtATinySize(t *testing.T) {
 		rounds: 1, few: 20, many: 60, tokens: 20, samples: 3, unrelatedMB: 1, largeBundleKB: 20, rateLimitedFor: 100 * time.Millisecond,
 		largeCopies: 2, connections: 20, callers: 5, callPeriod: 100 * time.Millisecond,
 		targets: 10, fleetIdleFor: 100 * time.Millisecond, deadFor: 100 * time.Millisecond,
+		secrets: 40, auditLogMB: 1,
 	}
 	var mu sync.Mutex
 	all := figures{}

@@ -47,6 +47,13 @@ const (
 	callersMemory     = "2,000 gateway callers who each ask every 15 s (MiB)"
 	callersFailed     = "The same, failed requests"
 
+	secretsSeconds  = "inventory of 50,000 Secrets (s)"
+	secretsMemory   = "inventory of 50,000 Secrets (MiB)"
+	auditLogSeconds = "inventory with an audit log of 2 GB (s)"
+	auditLogMemory  = "inventory with an audit log of 2 GB (MiB)"
+	bothSeconds     = "inventory of those Secrets with that log (s)"
+	bothMemory      = "inventory of those Secrets with that log (MiB)"
+
 	smallFleetMemory  = "Memory, 100 targets (MiB)"
 	largeFleetMemory  = "Memory, 1,000 targets (MiB)"
 	smallFleetCPU     = "CPU, 100 idle targets (% of a core)"
@@ -73,6 +80,7 @@ func bounds() []string {
 	return []string{
 		largeCopiesMemory, statusMemory, listedMemory, listedSeconds, listedFiles, everywhereMemory,
 		slowReadersMemory, connectionsMemory, probeSeconds, callersMemory, callersFailed,
+		secretsSeconds, secretsMemory, auditLogSeconds, auditLogMemory, bothSeconds, bothMemory,
 	}
 }
 

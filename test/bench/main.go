@@ -39,7 +39,9 @@ type size struct {
 	// targets is the size of the large fleet. fleetIdleFor outlasts every watch, and the period of each check.
 	targets               int
 	fleetIdleFor, deadFor time.Duration
-	extraFlags            []string
+	// secrets and auditLogMB are what the inventory reads.
+	secrets, auditLogMB int
+	extraFlags          []string
 	// releasedBinary is empty in a run without the last release.
 	releasedBinary string
 }
@@ -50,6 +52,7 @@ func fullSize() size {
 		rateLimitedFor: 10 * time.Second, idleFor: 5 * time.Second,
 		largeCopies: 150, connections: 4000, callers: 2000, callPeriod: 15 * time.Second,
 		targets: 1000, fleetIdleFor: 10 * time.Minute, deadFor: time.Minute,
+		secrets: 50000, auditLogMB: 2000,
 	}
 }
 
@@ -68,6 +71,7 @@ func suites() []suite {
 		{name: "edit", run: (*bench).edit},
 		// No controller makes the ServiceAccounts that pods would need.
 		{name: "check", run: (*bench).checkRotation, apiServerFlags: []string{"--disable-admission-plugins=ServiceAccount"}},
+		{name: "inventory", run: (*bench).inventory},
 		{name: "large-bundle", run: (*bench).largeBundle},
 		{name: "tokens", run: (*bench).expireTokens},
 		{name: "large-copies", run: (*bench).largeCopiesAfterSmall},
@@ -84,6 +88,8 @@ func main() {
 	s := fullSize()
 	flag.IntVar(&s.rounds, "rounds", s.rounds, "how often each figure is measured, and the noisiest twice as often less one; the median is reported")
 	flag.IntVar(&s.many, "namespaces", s.many, "the size of the large cluster")
+	flag.IntVar(&s.secrets, "secrets", s.secrets, "how many Secrets the inventory reads, rounded up to a multiple of 20")
+	flag.IntVar(&s.auditLogMB, "audit-log-mb", s.auditLogMB, "the size of the audit log that the inventory reads")
 	flag.DurationVar(&s.fleetIdleFor, "fleet-idle", s.fleetIdleFor, "how long an idle fleet is measured")
 	var names []string
 	for _, suite := range suites() {
