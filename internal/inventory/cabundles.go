@@ -27,7 +27,10 @@ var caBundleFields = []caBundleField{
 	{"admissionregistration.k8s.io", "validatingwebhookconfigurations", "webhooks", []string{"clientConfig"}},
 	{"admissionregistration.k8s.io", "mutatingwebhookconfigurations", "webhooks", []string{"clientConfig"}},
 	{"apiregistration.k8s.io", "apiservices", "", []string{"spec"}},
-	{"apiextensions.k8s.io", "customresourcedefinitions", "", []string{"spec", "conversion", "webhook", "clientConfig"}},
+	{
+		"apiextensions.k8s.io", "customresourcedefinitions", "",
+		[]string{"spec", "conversion", "webhook", "clientConfig"},
+	},
 }
 
 // readCABundles adds each caBundle that holds one of the cluster's CAs.
@@ -53,7 +56,8 @@ func (inv *Inventory) addCABundles(field caBundleField, object *unstructured.Uns
 		encoded, _, _ := unstructured.NestedString(within.Object, slices.Concat(field.path, []string{"caBundle"})...)
 		content, _ := base64.StdEncoding.DecodeString(encoded) // The API server has checked it.
 		if trusted := inv.scanner.readBundle(content); trusted != nil && inv.holdsOwnCA(trusted) {
-			inv.TrustStores = append(inv.TrustStores, TrustStore{Source: CABundles, Location: location, Trusts: trusted})
+			store := TrustStore{Source: CABundles, Location: location, Trusts: trusted}
+			inv.TrustStores = append(inv.TrustStores, store)
 		}
 	}
 	location := field.resource + "/" + object.GetName()

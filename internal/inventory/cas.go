@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"net/url"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/certfacts"
 )
@@ -47,7 +49,9 @@ func (inv *Inventory) readCAs(ctx context.Context) error {
 	clientErr := inv.readClientCAs(ctx)
 
 	published := cas.Published
-	if len(published) >= manyCAs {
+	if len(published) == 0 {
+		published = inv.addConnectionCAs(ctx)
+	} else if len(published) >= manyCAs {
 		published = inv.signersOfServers(ctx, published)
 	}
 	cas.own = slices.Concat(inv.options.CAs, published, cas.Client, cas.FrontProxy)
@@ -85,18 +89,42 @@ func (inv *Inventory) readClientCAs(ctx context.Context) error {
 	return nil
 }
 
+// addConnectionCAs lists and returns the CAs of the API servers, for a cluster whose published CAs are not to be had.
+// It takes them from the connection, and leaves out the CA of a front.
+func (inv *Inventory) addConnectionCAs(ctx context.Context) []*x509.Certificate {
+	trusted := bundle.Read(string(inv.clients.ServerCA))
+	if trusted == nil {
+		return nil
+	}
+	signers := inv.signersOfServers(ctx, trusted.Certificates)
+	inv.addCAs(CAs, "the kubeconfig for "+inv.serverHost(), factsOfCAs(signers))
+	return signers
+}
+
+// serverHost leaves out the rest of the API server's URL, which may hold a password.
+func (inv *Inventory) serverHost() string {
+	address, err := url.Parse(inv.clients.Address)
+	if err != nil || address.Host == "" {
+		return "this cluster"
+	}
+	return address.Host
+}
+
 // addBundle lists the CAs in content, and returns them.
 func (inv *Inventory) addBundle(location, content string) []*x509.Certificate {
 	parsed := bundle.Read(content)
 	if parsed == nil {
 		return nil
 	}
-	var cas []certfacts.Certificate
-	for _, ca := range parsed.Certificates {
-		cas = append(cas, certfacts.Of(ca, parsed.Certificates))
-	}
-	inv.addCAs(CAs, location, cas)
+	inv.addCAs(CAs, location, factsOfCAs(parsed.Certificates))
 	return parsed.Certificates
+}
+
+func factsOfCAs(cas []*x509.Certificate) (facts []certfacts.Certificate) {
+	for _, ca := range cas {
+		facts = append(facts, certfacts.Of(ca, cas))
+	}
+	return facts
 }
 
 // addCAs lists each CA once, at the first place that has it, since every node and namespace has a copy.
@@ -114,7 +142,7 @@ func (inv *Inventory) addCAs(source Source, location string, cas []certfacts.Cer
 
 // signersOfServers returns those CAs that an API server's certificate depends on.
 func (inv *Inventory) signersOfServers(ctx context.Context, cas []*x509.Certificate) []*x509.Certificate {
-	inv.Servers = inv.clients.Servers.Probe(ctx)
+	inv.probeServers(ctx)
 	keys := sets.New[string]()
 	for _, chain := range inv.Servers.Chains {
 		if chain.Listed || chain.IsForPods() {
@@ -130,10 +158,15 @@ func (inv *Inventory) judgeChain(chain []*x509.Certificate) (certificate Certifi
 	return Certificate{Certificate: facts}, inv.CAs.ownKeys.HasAny(facts.SignedBy...)
 }
 
-func (inv *Inventory) readAPIServers(ctx context.Context) error {
+// probeServers asks the API servers for their certificates, unless they have answered before.
+func (inv *Inventory) probeServers(ctx context.Context) {
 	if len(inv.Servers.Chains) == 0 {
-		inv.Servers = inv.clients.Servers.Probe(ctx)
+		inv.Servers = inv.clients.Servers.Sample(ctx, cmp.Or(inv.options.Handshakes, apiservers.Thorough))
 	}
+}
+
+func (inv *Inventory) readAPIServers(ctx context.Context) error {
+	inv.probeServers(ctx)
 	seen := sets.New[string]()
 	for _, chain := range inv.Servers.Chains {
 		certificate, _ := inv.judgeChain(chain.Certificates)

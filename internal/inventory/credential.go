@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -106,7 +107,19 @@ const (
 )
 
 func deleteCommand(namespace, kind, name string) string {
-	return fmt.Sprintf("kubectl --namespace %s delete %s %s", namespace, kind, name)
+	return fmt.Sprintf("kubectl --namespace %s delete %s %s", shellWord(namespace), kind, shellWord(name))
+}
+
+// objectName matches every name that Kubernetes accepts for a namespace, a Secret or a pod.
+var objectName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
+
+// shellWord returns a name for a command that the operator may paste. Only a hostile server sends one that a shell or
+// kubectl would take for more than a name, and no object has such a name.
+func shellWord(name string) string {
+	if objectName.MatchString(name) {
+		return name
+	}
+	return "INVALID-NAME"
 }
 
 func (inv *Inventory) add(source Source, location string, credential *Credential) {
@@ -116,9 +129,10 @@ func (inv *Inventory) add(source Source, location string, credential *Credential
 }
 
 func tokenCredential(token jwt.AccountToken) *Credential {
+	user := token.User()
 	credential := &Credential{
 		Kind:     BoundToken,
-		Identity: token.User(),
+		Identity: user,
 		Signer:   token.KeyID,
 		Expires:  Expiry{Time: token.Expires},
 		Revoke:   revokeUnboundToken,
@@ -126,9 +140,9 @@ func tokenCredential(token jwt.AccountToken) *Credential {
 	switch {
 	case token.Legacy:
 		credential.Kind = LegacyToken
-		credential.caller = auditlog.Caller{Kind: auditlog.LegacyToken, User: credential.Identity, ID: token.Secret.Name}
+		credential.caller = auditlog.Caller{Kind: auditlog.LegacyToken, User: user, ID: token.Secret.Name}
 	case token.ID != "":
-		credential.caller = auditlog.Caller{Kind: auditlog.BoundToken, User: credential.Identity, ID: token.ID}
+		credential.caller = auditlog.Caller{Kind: auditlog.BoundToken, User: user, ID: token.ID}
 	}
 	switch {
 	case token.Secret.Name != "":
@@ -144,7 +158,7 @@ func certificateCredential(certificate Certificate) *Credential {
 		Kind:        ServingCertificate,
 		Identity:    certificate.Subject,
 		Signer:      certificate.Issuer,
-		Expires:     Expiry{Time: certificate.Expires},
+		Expires:     Expiry{Time: certificate.Expires, Unknown: certificate.Expires.IsZero()},
 		Revoke:      revokeCertificate,
 		Certificate: &certificate,
 	}

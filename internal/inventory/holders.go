@@ -3,12 +3,14 @@ package inventory
 import (
 	"context"
 	"crypto/x509"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
@@ -40,6 +42,7 @@ type TrustStore struct {
 type holder struct {
 	source   Source
 	name     cache.ObjectName
+	uid      types.UID
 	findings []finding
 	// changed has, for each key with CAs to trust, a time by which the key had its value.
 	changed map[string]time.Time
@@ -47,14 +50,19 @@ type holder struct {
 	signingCAs []*x509.Certificate
 	// requested and issued are set if credkeeper's token requestor or kubeconfig issuer fills the object.
 	requested, issued bool
+	// target is the target of a fleet from which the issuer fills the object.
+	target string
 }
 
 func (s *scanner) holderOf(source Source, object metav1.Object, values map[string][]byte) holder {
+	isFilled := object.GetAnnotations()[issued.AnchorAnnotation] != ""
 	h := holder{
 		source:    source,
 		name:      cache.MetaObjectToName(object),
+		uid:       object.GetUID(),
+		target:    tokenrequest.Annotation(object, issued.TargetAnnotation, tokenrequest.MaxValue),
 		requested: tokenrequest.Asks(object, tokenrequest.Label),
-		issued:    tokenrequest.Asks(object, issued.RequestLabel) && object.GetAnnotations()[issued.AnchorAnnotation] != "",
+		issued:    tokenrequest.Asks(object, issued.RequestLabel) && isFilled,
 		changed:   map[string]time.Time{},
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
@@ -99,6 +107,9 @@ func (inv *Inventory) addHolder(ctx context.Context, h holder) {
 		}
 		if inv.trustsCluster(found, len(credentials) > 0) {
 			stores = append(stores, found)
+			if found.opaque {
+				inv.opaque = append(inv.opaque, h.location(found.key))
+			}
 		}
 	}
 	for _, credential := range distinct(held) {
@@ -123,6 +134,15 @@ func (inv *Inventory) addHolder(ctx context.Context, h holder) {
 			inv.add(h.source, h.location("with its private key"), certificateCredential(certificate))
 		}
 	}
+}
+
+// noteOpaqueTokens adds one gap for the kubeconfigs whose token could not be judged.
+func (inv *Inventory) noteOpaqueTokens() {
+	if len(inv.opaque) > 0 {
+		inv.note("tokens of other kinds", "a kubeconfig for this cluster has a token that is not a ServiceAccount's, "+
+			"so its owner and its expiry cannot be told, in "+eachOf(slices.Compact(inv.opaque)))
+	}
+	inv.opaque = nil
 }
 
 // distinct leaves out repeats, since several contexts of a kubeconfig may have the same user.
@@ -154,20 +174,25 @@ func (inv *Inventory) credentialsIn(ctx context.Context, found finding, h holder
 }
 
 func (inv *Inventory) heldToken(token jwt.AccountToken, h holder) *Credential {
-	credential := tokenCredential(token)
-	if h.issued {
-		// Deleting the anchor would revoke it too, but would lock credkeeper out if this is a target's own credential.
-		credential.Revoke = reissueCommand(h.name)
-	}
+	credential := h.tokenCredential(token)
 	if token.Secret.Name != "" {
 		inv.secretIndex().bind(credential, token)
 	}
 	return credential
 }
 
+func (h holder) tokenCredential(token jwt.AccountToken) *Credential {
+	credential := tokenCredential(token)
+	if h.issued {
+		// Deleting the anchor would revoke it too, but would lock credkeeper out if this is a target's own credential.
+		credential.Revoke = reissueCommand(h.name)
+	}
+	return credential
+}
+
 func reissueCommand(request cache.ObjectName) string {
-	return "kubectl --namespace " + request.Namespace + " annotate --overwrite secret " + request.Name +
-		" " + issued.ReissueAnnotation + `="$(date +%s)" # at home`
+	return fmt.Sprintf(`kubectl --namespace %s annotate --overwrite secret %s %s="$(date +%%s)" # at home`,
+		shellWord(request.Namespace), shellWord(request.Name), issued.ReissueAnnotation)
 }
 
 // trustsCluster reports whether a finding's CAs are there to verify this cluster. Two clusters may have one CA,

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/credkeeper/credkeeper/internal/certfacts"
 	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
@@ -63,6 +64,61 @@ func ReadHome(
 func (inv *Inventory) AddFromHome(ctx context.Context, home *HomeSecrets) {
 	_ = inv.Read(ctx) // This reads the CAs, and records a failure in Unknown.
 	for _, h := range home.holders {
-		inv.addHolder(ctx, h)
+		// If this cluster is home itself, its Secrets may have been read already.
+		if !inv.secretIndex().uids.Has(h.uid) {
+			inv.addHolder(ctx, h)
+		}
 	}
+	inv.noteOpaqueTokens()
+}
+
+// AddTargetSecret adds the credential in a target's own Secret, if AddFromHome could not tell that it opens the
+// cluster. That happens where a front checks the credential, or where the cluster's CAs may not be read.
+func (inv *Inventory) AddTargetSecret(home *HomeSecrets, target string) {
+	at := slices.IndexFunc(home.holders, func(h holder) bool { return h.name.String() == target })
+	if at < 0 || inv.secretIndex().uids.Has(home.holders[at].uid) {
+		return
+	}
+	held := home.holders[at].unverifiedCredentials()
+	isListed := func(listed *Credential) bool {
+		return slices.ContainsFunc(held, func(c *Credential) bool { return c.Location == listed.Location })
+	}
+	switch {
+	case len(held) == 0:
+		inv.note(target+" at home", "its credential is neither a service-account token nor a client certificate, "+
+			"so its owner and its expiry cannot be told")
+	case !slices.ContainsFunc(inv.Credentials, isListed):
+		inv.Credentials = append(inv.Credentials, held...)
+	}
+}
+
+// HeldFor returns the credentials in a target's own Secret and in the kubeconfigs that were issued from it.
+// It is for a target that cannot be asked which credentials are its own.
+func (s *HomeSecrets) HeldFor(target string) (credentials []*Credential) {
+	for _, h := range s.holders {
+		if h.name.String() == target || (h.issued && h.target == target) {
+			credentials = append(credentials, h.unverifiedCredentials()...)
+		}
+	}
+	return credentials
+}
+
+// unverifiedCredentials returns all of a holder's tokens and certificates, whichever cluster they open.
+func (h holder) unverifiedCredentials() (credentials []*Credential) {
+	for _, found := range h.findings {
+		var held []*Credential
+		for _, token := range found.tokens {
+			held = append(held, h.tokenCredential(token))
+		}
+		if len(found.chain) > 0 {
+			facts := certfacts.Of(found.chain[0], found.chain[1:])
+			held = append(held, certificateCredential(Certificate{Certificate: facts}))
+		}
+		for _, credential := range held {
+			credential.Source = h.source
+			credential.Location = h.location(found.key)
+		}
+		credentials = append(credentials, held...)
+	}
+	return distinct(credentials)
 }

@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -63,6 +64,8 @@ type Clients struct {
 	Servers  *apiservers.Prober
 	// Address is the API server's URL.
 	Address string
+	// ServerCA is the PEM by which the connection verifies that server. It may be empty.
+	ServerCA []byte
 	// Namespace, if set, is the only namespace that may be read.
 	Namespace string
 }
@@ -74,6 +77,8 @@ type Options struct {
 	AuditLogs *auditlog.Logs
 	// CAs count as the cluster's own, such as the two of a rotation.
 	CAs []*x509.Certificate
+	// Handshakes is how often an address is asked for its certificate. It defaults to apiservers.Thorough.
+	Handshakes int
 	// Progress, if set, is told how far the reading of Secrets or ConfigMaps has come.
 	Progress func(source Source, done, total int)
 }
@@ -100,6 +105,8 @@ type Inventory struct {
 	scanner  *scanner
 	signers  *tokenSigners
 	secrets  *secretIndex
+	// opaque has the places, not yet in Unknown, of kubeconfigs for this cluster whose token tells nothing.
+	opaque []string
 }
 
 // Unknown is a gap in the inventory.
@@ -134,6 +141,7 @@ func (inv *Inventory) readOnce(ctx context.Context, source Source) error {
 		return err
 	}
 	err = collectors()[source](inv, ctx)
+	inv.noteOpaqueTokens()
 	if err != nil {
 		inv.Unknown = append(inv.Unknown, Unreadable(string(source), err))
 		err = fmt.Errorf("%s: %w", source, err)
@@ -147,7 +155,7 @@ const NotPermitted = "not permitted"
 
 // Unreadable words a failed read.
 func Unreadable(source string, err error) Unknown {
-	reason := err.Error()
+	reason := strings.ReplaceAll(err.Error(), "\n", "; ")
 	if apierrors.IsForbidden(err) {
 		reason = NotPermitted + ": " + reason
 	}

@@ -86,7 +86,8 @@ func (inv *Inventory) addReport(node *Node) {
 		if file.Certificate == nil || kubelets.Has(file.Certificate.SHA256) {
 			continue
 		}
-		certificate := Certificate{Certificate: *file.Certificate, Stored: node.Report.ServerTime(file.Changed), Node: node}
+		stored := node.Report.ServerTime(file.Changed)
+		certificate := Certificate{Certificate: *file.Certificate, Stored: stored, Node: node}
 		switch file.Role {
 		case nodereport.KubeletClient:
 			kubelets.Insert(certificate.SHA256)

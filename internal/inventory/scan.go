@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
@@ -26,6 +27,8 @@ type finding struct {
 	server string
 	trusts *bundle.Bundle
 	tokens []jwt.AccountToken
+	// opaque is set for a kubeconfig with a token that is not a ServiceAccount's.
+	opaque bool
 	// chain is a certificate, followed by any intermediates.
 	chain []*x509.Certificate
 	// loose is set for what stands by itself in a value, outside any kubeconfig.
@@ -36,10 +39,16 @@ type finding struct {
 type scanner struct {
 	// bundles caches parsed CAs, since thousands of Secrets may hold the same.
 	bundles map[bundle.Digest]*bundle.Bundle
+	// cachedBytes is the size of the PEM behind bundles.
+	cachedBytes int
 }
 
-// maxCachedBundles bounds the cache where every Secret has another CA.
-const maxCachedBundles = 256
+const (
+	// maxCachedBytes bounds the cache where every Secret has another CA.
+	maxCachedBytes = 1 << 20
+	// maxIntermediates bounds the signatures that are checked for one certificate, since anyone may store hundreds.
+	maxIntermediates = 8
+)
 
 func newScanner() *scanner { return &scanner{bundles: map[bundle.Digest]*bundle.Bundle{}} }
 
@@ -49,9 +58,11 @@ func (s *scanner) readBundle(content []byte) *bundle.Bundle {
 	digest := bundle.DigestOf(text)
 	parsed, cached := s.bundles[digest]
 	if !cached {
-		if len(s.bundles) == maxCachedBundles {
+		if s.cachedBytes > maxCachedBytes {
 			clear(s.bundles)
+			s.cachedBytes = 0
 		}
+		s.cachedBytes += len(text)
 		parsed = bundle.Read(text)
 		s.bundles[digest] = parsed
 	}
@@ -67,11 +78,23 @@ func (s *scanner) scan(key string, value []byte) []finding {
 	}
 	if len(findings) == 0 {
 		findings = s.scanText(text)
+	} else if others := tokensBeside(findings, text); len(others) > 0 {
+		findings = append(findings, finding{tokens: others, loose: true})
 	}
 	for i := range findings {
 		findings[i].key = key
 	}
 	return findings
+}
+
+// tokensBeside returns the tokens in a kubeconfig that are no user's, such as one in a comment or in a plugin's
+// arguments.
+func tokensBeside(users []finding, text []byte) []jwt.AccountToken {
+	known := sets.New[jwt.AccountToken]()
+	for _, user := range users {
+		known.Insert(user.tokens...)
+	}
+	return slices.DeleteFunc(jwt.AccountTokensIn(text), known.Has)
 }
 
 func (s *scanner) findingOf(access kubeconfig.Access) finding {
@@ -80,8 +103,9 @@ func (s *scanner) findingOf(access kubeconfig.Access) finding {
 		trusts: s.readBundle(access.CA),
 		tokens: jwt.AccountTokensIn([]byte(access.Token)),
 	}
-	if chain := bundle.Read(string(access.Certificate)); chain != nil {
-		found.chain = chain.Certificates
+	found.opaque = access.Token != "" && len(found.tokens) == 0
+	if chain := s.readBundle(access.Certificate); chain != nil {
+		found.chain = chain.Certificates[:min(len(chain.Certificates), 1+maxIntermediates)]
 	}
 	return found
 }
@@ -102,7 +126,12 @@ func accessesIn(text []byte) []kubeconfig.Access {
 		return nil
 	}
 	tls := argoCD.TLSClientConfig
-	return []kubeconfig.Access{{CA: files.Text(tls.CAData), Certificate: files.Text(tls.CertData), Token: argoCD.BearerToken}}
+	access := kubeconfig.Access{
+		CA:          files.Text(tls.CAData),
+		Certificate: files.Text(tls.CertData),
+		Token:       argoCD.BearerToken,
+	}
+	return []kubeconfig.Access{access}
 }
 
 var (
@@ -148,6 +177,7 @@ func looseCertificates(pem *bundle.Bundle) (findings []finding) {
 		return []finding{{trusts: pem, loose: true}}
 	}
 	cas := slices.DeleteFunc(slices.Clone(pem.Certificates), isLeaf)
+	cas = cas[:min(len(cas), maxIntermediates)]
 	for _, certificate := range pem.Certificates {
 		if isLeaf(certificate) {
 			findings = append(findings, finding{chain: append([]*x509.Certificate{certificate}, cas...), loose: true})

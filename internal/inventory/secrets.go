@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/cache"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
@@ -71,11 +72,14 @@ func (inv *Inventory) readSecrets(ctx context.Context) error {
 func (inv *Inventory) addLegacyToken(secret *corev1.Secret) {
 	name := cache.MetaObjectToName(secret)
 	location := name.String()
+	// Anyone who may make a Secret can put 256 KiB in the annotation.
+	account := secret.Annotations[corev1.ServiceAccountNameKey]
+	account = account[:min(len(account), validation.DNS1123SubdomainMaxLength)]
 	credential := tokenCredential(jwt.AccountToken{
 		KeyID:     jwt.OriginIn(secret.Data[corev1.ServiceAccountTokenKey]).KeyID,
 		Legacy:    true,
 		Namespace: secret.Namespace,
-		Account:   jwt.Object{Name: secret.Annotations[corev1.ServiceAccountNameKey]},
+		Account:   jwt.Object{Name: account},
 		Secret:    jwt.Object{Name: secret.Name},
 	})
 	credential.LastUsed = secret.Labels[LastUsedLabel]

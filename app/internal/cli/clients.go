@@ -63,6 +63,7 @@ func (c *Clients) InventoryClients(prober *apiservers.Prober) inventory.Clients 
 		Metadata:  c.Metadata,
 		Servers:   prober,
 		Address:   c.Config.Host,
+		ServerCA:  c.Config.CAData,
 		Namespace: c.Cluster.Namespace(),
 	}
 }
