@@ -15,6 +15,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/checkrotation"
+	"github.com/credkeeper/credkeeper/app/internal/cmd/inventory"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/join"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/leave"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/legacytokens"
@@ -62,6 +63,7 @@ func NewCommand() *cobra.Command {
 		status.NewCommand(current),
 		waitrootca.NewCommand(current),
 		checkrotation.NewCommand(current),
+		inventory.NewCommand(current),
 		legacytokens.NewCommand(current),
 		join.NewCommand(current, grantsForTarget),
 		leave.NewCommand(current),

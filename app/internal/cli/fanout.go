@@ -11,9 +11,11 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 )
 
@@ -21,6 +23,13 @@ const (
 	parallelTargets = 16
 	targetTimeout   = 2 * time.Minute
 )
+
+// FleetHandshakes replaces apiservers.Thorough when a whole fleet is read, so that a command stays quick.
+const FleetHandshakes = 2
+
+// HowToPermitInventory is the cure for a target that refuses to list its Secrets.
+const HowToPermitInventory = "run `credkeeper join` for the target with --allow-inventory, " +
+	"or grant its account the same"
 
 // TargetResult is one target's part of a fleet's JSON. R is the command's report for one cluster.
 type TargetResult[R any] struct {
@@ -31,6 +40,8 @@ type TargetResult[R any] struct {
 	// Report is null if the target did not answer. If it answered in part, both Report and Error are set.
 	Report *R     `json:"report"`
 	Error  string `json:"error,omitempty"`
+	// forbidden is set if the error is a missing permission.
+	forbidden bool
 }
 
 // FleetResults has a result for each target, in the order of their names.
@@ -66,6 +77,7 @@ func ReadFleet[R any](ctx context.Context, fleet *Fleet, progressOut io.Writer, 
 			results[i].Target = name.String()
 			if err := results[i].fill(ctx, fleet, name, read); err != nil {
 				results[i].Error = strings.ReplaceAll(err.Error(), "\n", "; ")
+				results[i].forbidden = apierrors.IsForbidden(err)
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -109,6 +121,8 @@ func (results FleetResults[R]) WriteRows(table *Table, headings []string, cells 
 		switch {
 		case result.Paused:
 			row[0] = "paused"
+		case result.Report == nil && result.forbidden:
+			row[0] = inventory.NotPermitted
 		case result.Report == nil:
 			row[0] = "no answer"
 		default:

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
@@ -62,6 +63,8 @@ func readReport(ctx context.Context, target *cli.Clients, namespace string, clea
 
 	report.Tokens, err = listTokens(ctx, target, namespace)
 	switch {
+	case apierrors.IsForbidden(err) && target.Fleet != nil:
+		return nil, fmt.Errorf("%w: %w: %s", errSecretsForbidden, err, cli.HowToPermitInventory)
 	case apierrors.IsForbidden(err):
 		return nil, fmt.Errorf("%w: %w", errSecretsForbidden, err)
 	case err != nil:
@@ -101,9 +104,7 @@ func checkNamespaceExists(ctx context.Context, target *cli.Clients, namespace st
 // listTokens asks for metadata only, so the tokens themselves never leave the server.
 func listTokens(ctx context.Context, target *cli.Clients, namespace string) ([]*legacyToken, error) {
 	tokens := []*legacyToken{}
-	secrets := target.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace)
-	legacy := metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeServiceAccountToken)}
-	_, err := paging.Each(ctx, secrets.List, legacy, func(secret *metav1.PartialObjectMetadata) {
+	err := inventory.EachLegacyToken(ctx, target.Metadata, namespace, func(secret *metav1.PartialObjectMetadata) {
 		tokens = append(tokens, newLegacyToken(secret))
 	})
 	slices.SortFunc(tokens, func(a, b *legacyToken) int {
