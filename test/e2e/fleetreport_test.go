@@ -31,8 +31,8 @@ func TestReportsCoverAFleet(t *testing.T) {
 
 	table := run(1, "status", lease)
 	assert.Regexp(t, `3 of 3 clusters\nLeader: +\S+_\S+ \(Lease `+home.namespace+`/credkeeper-fleet\)`, table)
-	assert.Regexp(t, `/whole +`+expiry+` +0 +no +1 +1 +`+expiry, table)
-	assert.Regexp(t, `/confined +`+expiry+` +0 +no +- +- `, table)
+	assert.Regexp(t, `/whole +`+expiry+` +0 +no +1 \(1 never expiring\) +1 +`+expiry, table)
+	assert.Regexp(t, `/confined +`+expiry+` +0 +no +- +0 in `+confined.namespace, table)
 	assert.Regexp(t, `(?s)/dead +no answer.*/dead: it refuses connections.*1 of 3 clusters did not answer, or not in full: \S+/dead`, table)
 	table = run(1, "legacy-tokens")
 	assert.Regexp(t, `/whole +1 +0 `, table)

@@ -18,7 +18,7 @@ import (
 )
 
 const long = `Show the state of a cluster's credentials: which replica leads, which root CA the
-namespaces hold and whether it verifies the API server, how many bootstrap tokens
+namespaces hold and whether it verifies the API server, how many bootstrap, legacy
 and requested tokens there are, the state of each issued kubeconfig, and since when
 legacy tokens are tracked.
 
@@ -35,9 +35,6 @@ const example = `  # Show the cluster of the current context.
   # Show every target of a fleet, and then one of them in full, as JSON.
   credkeeper status --fleet-namespaces fleet
   credkeeper status --fleet-target fleet/edge --output json`
-
-// fleetHandshakes replaces apiservers.Thorough when a whole fleet is read, so that the command stays quick.
-const fleetHandshakes = 2
 
 // NewCommand returns the subcommand.
 func NewCommand(version string) *cobra.Command {
@@ -122,7 +119,7 @@ func (o *statusOptions) runOnFleet(ctx context.Context, env cli.Env) error {
 	}
 	requests, requestsErr := o.listRequests(ctx, func() (*cli.Clients, error) { return fleet.Home, nil })
 	read := func(ctx context.Context, target *cli.Clients) (*clusterStatus, error) {
-		return o.readCluster(ctx, target, requests, fleetHandshakes)
+		return o.readCluster(ctx, target, requests, cli.FleetHandshakes)
 	}
 	results, err := cli.ReadFleet(ctx, fleet, env.ErrOut, read)
 	if err != nil {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/published"
 )
@@ -18,6 +20,7 @@ type clusterStatus struct {
 	Leader          *leaderStatus    `json:"leader"`
 	RootCA          *rootCAStatus    `json:"rootCA"`
 	BootstrapTokens *bootstrapCounts `json:"bootstrapTokens"`
+	LegacyTokens    *legacyCount     `json:"legacyTokens"`
 	Tracking        *trackingStatus  `json:"legacyTokenTracking"`
 	RequestedTokens *requestCounts   `json:"requestedTokens"`
 	// Kubeconfigs has the requests at home that are for this cluster.
@@ -40,6 +43,8 @@ type rootCAStatus struct {
 	Lockout []string `json:"lockout,omitempty"`
 	// Unreachable names each API server whose certificate could not be fetched.
 	Unreachable []string `json:"unreachable,omitempty"`
+	// Front names the certificates that the reference does not verify, if none of them is one that pods meet.
+	Front []string `json:"front,omitempty"`
 	// reference is nil if no namespace holds a certificate.
 	reference *bundle.Bundle
 }
@@ -63,7 +68,7 @@ func (o *statusOptions) readCluster(
 	inScope := func(other string) bool { return namespace == metav1.NamespaceAll || namespace == other }
 
 	var status clusterStatus
-	var rootCAErr, bootstrapErr, trackingErr, requestsErr error
+	var rootCAErr, bootstrapErr, legacyErr, trackingErr, requestsErr error
 	status.RootCA, rootCAErr = readRootCA(ctx, target, namespace)
 	if rootCAErr == nil {
 		rootCAErr = status.RootCA.findLockout(ctx, target, o.apiServerAddresses, handshakes, now)
@@ -71,12 +76,13 @@ func (o *statusOptions) readCluster(
 	if inScope(o.tokenNamespace) {
 		status.BootstrapTokens, bootstrapErr = countBootstrapTokens(ctx, target, o.tokenNamespace, now)
 	}
+	status.LegacyTokens, legacyErr = countLegacyTokens(ctx, target, namespace)
 	if inScope(metav1.NamespaceSystem) {
 		status.Tracking, trackingErr = readTracking(ctx, target)
 	}
 	status.RequestedTokens, requestsErr = countRequests(ctx, target, o.requestorNamespaces, namespace, now)
 	status.Kubeconfigs = judgeKubeconfigs(ctx, target, requests, now)
-	return &status, errors.Join(rootCAErr, bootstrapErr, trackingErr, requestsErr)
+	return &status, errors.Join(rootCAErr, bootstrapErr, legacyErr, trackingErr, requestsErr)
 }
 
 func readRootCA(ctx context.Context, target *cli.Clients, namespace string) (*rootCAStatus, error) {
@@ -88,7 +94,8 @@ func readRootCA(ctx context.Context, target *cli.Clients, namespace string) (*ro
 	return &rootCAStatus{Bundles: survey.Summaries(), Behind: survey.Stragglers(reference), reference: reference}, nil
 }
 
-// findLockout checks the API servers' certificates against the reference bundle, and fills Lockout and Unreachable.
+// findLockout checks the API servers' certificates against the reference bundle.
+// It fills Lockout, Front and Unreachable.
 func (s *rootCAStatus) findLockout(
 	ctx context.Context, target *cli.Clients, addresses string, handshakes int, now time.Time,
 ) error {
@@ -97,8 +104,15 @@ func (s *rootCAStatus) findLockout(
 		return err
 	}
 	servers := prober.Sample(ctx, handshakes)
-	for _, chain := range servers.Unverified(s.reference, now) {
-		s.Lockout = append(s.Lockout, chain.String())
+	unverified := servers.Unverified(s.reference, now)
+	// A certificate without the name that pods use is a front's, and says nothing about the servers behind it.
+	podsMeetAny := slices.ContainsFunc(unverified, func(c apiservers.Chain) bool { return c.Listed || c.IsForPods() })
+	for _, chain := range unverified {
+		if podsMeetAny {
+			s.Lockout = append(s.Lockout, chain.String())
+		} else {
+			s.Front = append(s.Front, chain.String())
+		}
 	}
 	for _, failure := range servers.Failures {
 		s.Unreachable = append(s.Unreachable, failure.Error())

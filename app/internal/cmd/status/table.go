@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/published"
 )
 
@@ -27,6 +28,9 @@ func (s clusterStatus) WriteTable(table *cli.Table) {
 	if n := s.RequestedTokens; n != nil && *n != (requestCounts{}) {
 		table.Row("Requested tokens:", fmt.Sprintf("%d fresh, %d overdue, %d expired, %d unfilled",
 			n.Fresh, n.Overdue, n.Expired, n.Unfilled))
+	}
+	if s.LegacyTokens != nil {
+		table.Row("Legacy tokens, which never expire:", s.LegacyTokens.cell())
 	}
 	if s.Tracking != nil {
 		table.Row("Legacy tokens tracked since:", cmp.Or(s.Tracking.Since, "tracking is off"))
@@ -80,6 +84,10 @@ func (s *rootCAStatus) writeRows(table *cli.Table) {
 		table.Row("Lockout:",
 			"the reference does not verify "+s.Lockout[0]+", so pods are locked out unless they reach another endpoint")
 	}
+	if len(s.Front) > 0 {
+		table.Row("Lockout unknown:", s.Front[0]+" is not for "+apiservers.InClusterName+
+			", so it seems to be a front's: name the servers behind it with --api-server-addresses")
+	}
 	for _, failure := range s.Unreachable {
 		table.Row("Lockout unknown:", failure)
 	}
@@ -118,15 +126,17 @@ func (s fleetStatus) WriteTable(table *cli.Table) {
 	}
 	table.Row()
 	headings := []string{
-		"ROOT CA EXPIRES", "NAMESPACES BEHIND", "LOCKOUT", "BOOTSTRAP TOKENS", "NEVER EXPIRING", "CREDENTIAL EXPIRES",
+		"ROOT CA EXPIRES", "NAMESPACES BEHIND", "LOCKOUT", "BOOTSTRAP TOKENS", "LEGACY TOKENS", "CREDENTIAL EXPIRES",
 		"KUBECONFIGS",
 	}
 	s.Targets.WriteRows(table, headings, func(result cli.TargetResult[clusterStatus]) []string {
-		return slices.Concat(
-			rootCACells(result.Report.RootCA),
-			bootstrapCells(result.Report.BootstrapTokens),
-			[]string{cmp.Or(cli.Day(result.CredentialExpires), "-"), countByState(result.Report.Kubeconfigs)})
+		return append(rootCACells(result.Report.RootCA),
+			bootstrapCell(result.Report.BootstrapTokens),
+			result.Report.LegacyTokens.cell(),
+			cmp.Or(cli.Day(result.CredentialExpires), "-"),
+			countByState(result.Report.Kubeconfigs))
 	})
+	s.writeAdvice(table)
 
 	// A fleet has too many kubeconfigs to name those that are fresh.
 	kubeconfigs := slices.Clone(s.Unchecked)
@@ -138,6 +148,31 @@ func (s fleetStatus) WriteTable(table *cli.Table) {
 	sortByState(kubeconfigs)
 	isFresh := func(k kubeconfigStatus) bool { return k.State == stateFresh }
 	writeKubeconfigs(table, slices.DeleteFunc(kubeconfigs, isFresh))
+}
+
+// writeAdvice says how to get what the rows lack for another reason than an error.
+func (s fleetStatus) writeAdvice(table *cli.Table) {
+	var notPermitted, behindFront []string
+	for _, result := range s.Targets {
+		if result.Report == nil {
+			continue
+		}
+		if legacy := result.Report.LegacyTokens; legacy != nil && !legacy.Permitted {
+			notPermitted = append(notPermitted, result.Target)
+		}
+		if rootCA := result.Report.RootCA; rootCA != nil && len(rootCA.Front) > 0 {
+			behindFront = append(behindFront, result.Target)
+		}
+	}
+	if len(notPermitted) > 0 {
+		table.Row()
+		table.Row("Legacy tokens never expire. To count them, " + cli.HowToPermitInventory + ".")
+	}
+	if len(behindFront) > 0 {
+		table.Row()
+		table.Row("A front with a CA of its own hides the API servers of " + cli.Abridge(behindFront, cli.MaxNames) +
+			". To check for a lockout, give --fleet-target and --api-server-addresses.")
+	}
 }
 
 func rootCACells(s *rootCAStatus) []string {
@@ -153,15 +188,19 @@ func rootCACells(s *rootCAStatus) []string {
 	lockout := "no"
 	if len(s.Lockout) > 0 {
 		lockout = "yes"
-	} else if len(s.Unreachable) > 0 {
+	} else if len(s.Unreachable) > 0 || len(s.Front) > 0 {
 		lockout = "unknown"
 	}
 	return []string{cli.Day(firstToExpire.NotAfter), strconv.Itoa(len(s.Behind)), lockout}
 }
 
-func bootstrapCells(n *bootstrapCounts) []string {
+func bootstrapCell(n *bootstrapCounts) string {
 	if n == nil {
-		return []string{"-", "-"}
+		return "-"
 	}
-	return []string{strconv.Itoa(n.Live + n.Expired + n.NeverExpiring + n.Malformed), strconv.Itoa(n.NeverExpiring)}
+	total := strconv.Itoa(n.Live + n.Expired + n.NeverExpiring + n.Malformed)
+	if n.NeverExpiring == 0 {
+		return total
+	}
+	return fmt.Sprintf("%s (%d never expiring)", total, n.NeverExpiring)
 }
