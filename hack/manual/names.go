@@ -24,7 +24,10 @@ var (
 	// Reasons reach the recorder through many helpers, so they are known by their shape: a string that is two or
 	// more capitalized words, and neither a Kubernetes kind nor listed in notReasons.
 	reasonLiteral = regexp.MustCompile(`^"((?:[A-Z]+[a-z]+){2,})"$`)
-	notReasons    = []string{"AuthInfo", "ClientWatchDecoding", "PartialObjectMetadata", "PartialObjectMetadataList"}
+	notReasons    = []string{
+		"AuthInfo", "ClientWatchDecoding", "ConfigMaps", "KubeletConfiguration",
+		"PartialObjectMetadata", "PartialObjectMetadataList",
+	}
 
 	keyName       = regexp.MustCompile(`(credkeeper\.dev/[a-z0-9-]+)`)
 	metricLiteral = regexp.MustCompile(`^"(` + ownPrefix + `\w+)"$`)

@@ -24,7 +24,7 @@ type valueCase struct {
 
 func (f *fixture) valueCases() map[string]valueCase {
 	t := f.t
-	client, token := f.ca.Server(t), f.boundToken("id", "")
+	client, token := f.ca.Client(t, "jane"), f.boundToken("id", "")
 	// Every kubeadm cluster's CA has this name.
 	otherCA := testcert.NewCA(t, "kubernetes")
 	otherToken := tokenOf("other-key", `{"kubernetes.io": {"namespace": "apps", "serviceaccount": {"name": "ci"}}}`)
@@ -51,12 +51,12 @@ func (f *fixture) valueCases() map[string]valueCase {
 		"token in a file of settings":    {"url=x\nTOKEN='" + token + "'", bound, false},
 		"bare certificate and key":       {client.PEM + client.KeyPEM, certificate, false},
 		"indented certificate":           {"cert: |\n" + indent(client.PEM), certificate, false},
-		"certificate of an intermediate": {intermediate.Server(t).PEM + intermediate.PEM, certificate, false},
+		"certificate of an intermediate": {intermediate.Client(t, "jane").PEM + intermediate.PEM, certificate, false},
 		"CA with its key":                {f.ca.PEM + f.ca.KeyPEM, []Kind{CA}, false},
 
 		"copy of the CA":                   {value: f.ca.PEM},
 		"another CA with its key":          {value: otherCA.PEM + otherCA.KeyPEM},
-		"another cluster's certificate":    {value: kubeconfigOf("https://other", otherCA.PEM, otherCA.Server(t).PEM, "")},
+		"another cluster's certificate":    {value: kubeconfigOf("https://other", otherCA.PEM, otherCA.Client(t, "jane").PEM, "")},
 		"another cluster with our CA":      {value: kubeconfigOf("https://other", f.ca.PEM, "", otherToken)},
 		"token of an account that is gone": {value: recreated},
 		"password":                         {value: "clusters server eyJ.eyJ. -----BEGIN CERTIFICATE-----"},
@@ -159,7 +159,7 @@ func TestBoundsWhatATenantCanMakeItKeepOrCheck(t *testing.T) {
 	expect.Equal(t, "identity is short", len(at(t, f.read(Options{}, Secrets), "apps/long").Identity) < 300, true)
 
 	s := newScanner()
-	chain := f.ca.Server(t).PEM
+	chain := f.ca.Client(t, "jane").PEM
 	for range 3 * maxIntermediates {
 		chain += testcert.NewCA(t, "kubernetes").PEM
 	}

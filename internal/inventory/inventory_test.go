@@ -53,7 +53,7 @@ func TestLeavesOutPublicRootsThatAClusterPublishes(t *testing.T) {
 		public = testcert.NewCA(t, fmt.Sprint("public ", i))
 		published += public.PEM
 	}
-	f.api.Put(publishedCAs(published), secretWith("shop", "tls.crt", public.Server(t).PEM))
+	f.api.Put(publishedCAs(published), secretWith("shop", "tls.crt", public.Client(t, "jane").PEM))
 	listed := f.read(Options{}, Secrets).List()
 	expect.Equal(t, "rows", len(listed), 1)
 	expect.Equal(t, "CA", listed[0].Identity, NameOfCA("CN=kubernetes", certfacts.Key(f.ca.Certificate)))
@@ -62,7 +62,7 @@ func TestLeavesOutPublicRootsThatAClusterPublishes(t *testing.T) {
 func TestTakesTheServersCAFromTheConnectionWhereNoneIsPublished(t *testing.T) {
 	f := newFixture(t)
 	f.api.Remove(publishedCAs(""))
-	f.api.Put(secretWith("holder", "tls.crt", f.ca.Server(t).PEM))
+	f.api.Put(secretWith("holder", "tls.crt", f.ca.Client(t, "jane").PEM))
 	clients := f.clients()
 	clients.ServerCA = []byte(testcert.NewCA(t, "front").PEM + f.ca.PEM)
 	inv := New(clients, Options{})
@@ -74,7 +74,7 @@ func TestTakesTheServersCAFromTheConnectionWhereNoneIsPublished(t *testing.T) {
 func TestListsTheCertificatesThatTheClusterGaveToCSRs(t *testing.T) {
 	f := newFixture(t)
 	for name, certificate := range map[string]string{
-		"issued": f.ca.Server(t).PEM, "pending": "", "by-another-signer": testcert.NewCA(t, "other").Server(t).PEM,
+		"issued": f.ca.Client(t, "jane").PEM, "pending": "", "by-another-signer": testcert.NewCA(t, "other").Client(t, "jane").PEM,
 	} {
 		f.api.Put(&certificatesv1.CertificateSigningRequest{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -91,7 +91,7 @@ func nodeWithReport(name, report string) *corev1.Node {
 
 func (f *fixture) reportOf(node string) string {
 	factsOf := func(pair *testcert.Pair) certfacts.Certificate { return certfacts.Of(pair.Certificate, nil) }
-	kubelet := new(factsOf(f.ca.Server(f.t)))
+	kubelet := new(factsOf(f.ca.Client(f.t, "kubelet")))
 	clusterCA := []certfacts.Certificate{factsOf(f.ca)}
 	report, err := json.Marshal(nodereport.Report{
 		Version: nodereport.Version, Node: node, Taken: time.Now(), Published: time.Now(),
@@ -141,8 +141,8 @@ func FuzzNodeReport(f *testing.F) {
 
 func TestListsTheCredentialOfAFileOrSaysThatItHasNone(t *testing.T) {
 	f := newFixture(t)
-	own := testcert.File(t, kubeconfigOf(ownAddress, f.ca.PEM, f.ca.Server(t).PEM, ""))
-	foreign := testcert.File(t, kubeconfigOf("https://other", "", testcert.NewCA(t, "other").Server(t).PEM, ""))
+	own := testcert.File(t, kubeconfigOf(ownAddress, f.ca.PEM, f.ca.Client(t, "jane").PEM, ""))
+	foreign := testcert.File(t, kubeconfigOf("https://other", "", testcert.NewCA(t, "other").Client(t, "jane").PEM, ""))
 	inv := f.read(Options{KubeconfigFiles: []string{own, foreign}}, Files)
 	expect.Equal(t, "rows", rowsOf(inv.List()), []string{"client-certificate at " + own})
 	expectGap(t, inv, foreign+" it has no service-account token or client certificate that opens this cluster")
@@ -150,7 +150,7 @@ func TestListsTheCredentialOfAFileOrSaysThatItHasNone(t *testing.T) {
 
 func TestAuditLogsAddTheLastUseAndTheCallersThatNoSourceKnows(t *testing.T) {
 	f := newFixture(t)
-	client := f.ca.Server(t)
+	client := f.ca.Client(t, "jane")
 	f.api.Put(f.legacySecret("used"), f.legacySecret("idle"))
 	f.api.Put(secretWith("holder", "tls.crt", client.PEM, "token", f.boundToken("known", "")))
 	event := func(user, credentialID, annotations string) string {
@@ -158,7 +158,7 @@ func TestAuditLogsAddTheLastUseAndTheCallersThatNoSourceKnows(t *testing.T) {
 			`"sourceIPs": ["192.0.2.7"], "userAgent": "tool/1", "requestReceivedTimestamp": "2026-03-04T05:06:07Z", `+
 			`"annotations": {%s}}`+"\n", user, credentialID, annotations)
 	}
-	log := testcert.File(t, event("server", "X509SHA256="+certfacts.Of(client.Certificate, nil).SHA256, "")+
+	log := testcert.File(t, event("jane", "X509SHA256="+certfacts.Of(client.Certificate, nil).SHA256, "")+
 		event("offline", "X509SHA256="+strings.Repeat("ab", 32), "")+
 		event(accountUser, "JTI=known", "")+event(accountUser, "JTI=one", "")+event(accountUser, "JTI=two", "")+
 		event(accountUser, "", `"authentication.k8s.io/legacy-token": "`+accountUser+`", `+
@@ -181,10 +181,10 @@ func TestHomeHoldsCredentialsForSeveralClusters(t *testing.T) {
 	home, target := newFixture(t), newFixture(t)
 	frontCA := testcert.NewCA(t, "front")
 	home.api.Put(
-		secretWith("edge", "config", kubeconfigOf(ownAddress, target.ca.PEM, target.ca.Server(t).PEM, "")),
+		secretWith("edge", "config", kubeconfigOf(ownAddress, target.ca.PEM, target.ca.Client(t, "jane").PEM, "")),
 		secretWith("edge-ca", "tls.crt", target.ca.PEM, "tls.key", target.ca.KeyPEM),
 		secretWith("for-home", "token", home.boundToken("id", "")),
-		secretWith("fronted", "config", kubeconfigOf(ownAddress, frontCA.PEM, frontCA.Server(t).PEM, "")),
+		secretWith("fronted", "config", kubeconfigOf(ownAddress, frontCA.PEM, frontCA.Client(t, "jane").PEM, "")),
 		secretWith("opaque", "config", kubeconfigOf(ownAddress, frontCA.PEM, "", "front-token")))
 	secrets := ReadHome(t.Context(), home.clients().Core, nil, nil)
 

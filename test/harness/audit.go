@@ -72,7 +72,7 @@ func unsetOrEqual[V comparable](want, got V) bool {
 // out the server's own. An entry can appear just after the request's effect.
 func (c *Cluster) Requests(t T, query Query) []Request {
 	t.Helper()
-	log, err := os.ReadFile(c.auditLog())
+	log, err := os.ReadFile(c.AuditLog())
 	Check(t, err)
 	var requests []Request
 	for line := range bytes.Lines(log[:bytes.LastIndexByte(log, '\n')+1]) {
@@ -106,13 +106,14 @@ func (c *Cluster) WaitForRequest(t T, query Query) Request {
 	return requests[0]
 }
 
-func (c *Cluster) auditLog() string { return filepath.Join(c.dir, "audit.log") }
+// AuditLog returns the path of the server's audit log.
+func (c *Cluster) AuditLog() string { return filepath.Join(c.dir, "audit.log") }
 
 func (c *Cluster) auditFlags(t T) []string {
 	t.Helper()
 	return []string{
 		"--audit-policy-file=" + WriteFile(t, "audit.yaml", []byte(auditPolicy)),
-		"--audit-log-path=" + c.auditLog(),
+		"--audit-log-path=" + c.AuditLog(),
 		"--audit-log-maxsize=4096", // Megabytes: a rotation would hide entries.
 	}
 }
