@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 
 	"github.com/credkeeper/credkeeper/test/harness"
 )
@@ -73,7 +74,8 @@ func TestCheckRotationFollowsKCMWithNoDaemon(t *testing.T) {
 	s.SwapCA(t, next)
 	s.statuses(t, 0, append(question, "--before=drop")...)
 	finish := s.statuses(t, 1, append(question, "--before=finish")...)
-	assert.Equal(t, "blocked blocked", finish["namespaces"]+" "+finish["extension-apiserver-authentication"])
+	assert.Equal(t, "blocked", finish["namespaces"])
+	assert.Equal(t, "ok", finish["extension-apiserver-authentication"], "this server has a client CA of its own, as k3s has")
 	assert.False(t, slices.ContainsFunc(s.Requests(t, harness.Query{User: "reader"}), harness.Request.IsWrite))
 }
 
@@ -95,4 +97,41 @@ func TestReportsSeeNoStragglerWhileNamespacesAreCreated(t *testing.T) {
 	for range 10 {
 		s.output(t, 0, s.Admin(t), "wait-root-ca", "--root-ca-file="+path, "--timeout=0")
 	}
+}
+
+func TestCheckRotationLooksAtTheTargetsHome(t *testing.T) {
+	t.Parallel()
+	home, target := asHome(t), inOwnCluster(t)
+	next := harness.NewCA(t, "next")
+	target.PutConfigMap(t, rootCA(kubeSystem, target.CA.PEM))
+	home.join(t, 0, target, "--allow-inventory=true")
+	copied := home.PutSecret(t, home.secretFor(t, "copied", target))
+	question := []string{"check-rotation", "--before=switch", "--new-ca=" + harness.WriteFile(t, "new.crt", next.PEM)}
+	joinedLacks := `\[blocked\] issued-kubeconfigs\n +` + home.namespace + `/edge: lacks the new CA`
+	copyLacks := `\[blocked\] stored-kubeconfigs\n +` + home.namespace + `/copied at home, \S+: lacks the new CA`
+
+	asJoined := append(question, "--fleet-target="+home.namespace+"/edge")
+	printed := home.output(t, 1, home.config, asJoined...)
+	assert.Regexp(t, joinedLacks, printed)
+	assert.Regexp(t, copyLacks, printed)
+	assert.NotContains(t, printed, "forbidden", "the role from --allow-inventory is enough")
+
+	withEnvironment := func(homeConfig *rest.Config) string {
+		args := append(slices.Clone(question), "--target-kubeconfig="+harness.Kubeconfig(t, target.Admin(t)))
+		p := harness.StartProcess(t, harness.Binary(t), args, []string{"KUBECONFIG=" + harness.Kubeconfig(t, homeConfig)})
+		require.Equal(t, 1, p.Wait(t))
+		return p.Log(t)
+	}
+	printed = withEnvironment(home.Admin(t))
+	assert.Regexp(t, joinedLacks, printed)
+	assert.Regexp(t, copyLacks, printed)
+	printed = withEnvironment(target.Admin(t))
+	assert.Contains(t, printed, "is not at this home")
+	assert.NotContains(t, printed, "delete the anchor")
+
+	target.config.CAData = harness.Bundle(target.CA, next)
+	for key, value := range home.secretFor(t, "copied", target).Data {
+		home.edit(t, copied, key, value)
+	}
+	assert.Contains(t, home.output(t, 1, home.config, asJoined...), "[ok]      stored-kubeconfigs")
 }
