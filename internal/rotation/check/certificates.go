@@ -144,7 +144,9 @@ func (i *inspection) replaces(successor, old *inventory.Credential, user string)
 		if old.Use == nil {
 			return isComponent && old.Certificate.Stored.Before(node.Report.Published)
 		}
-		isOnNode := isComponent || slices.Contains(node.Addresses, old.Use.Address)
+		// `kubeadm init` calls as this user from the node, but through a load balancer that may hide the address.
+		isKubeadmInit := user == "kubernetes-super-admin" && strings.HasPrefix(old.Use.Agent, "kubeadm/")
+		isOnNode := isComponent || isKubeadmInit || slices.Contains(node.Addresses, old.Use.Address)
 		if isOnNode && old.Use.Last.Before(node.Report.Published.Add(precision)) {
 			return true
 		}

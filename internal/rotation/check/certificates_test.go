@@ -33,6 +33,8 @@ func csr(name string, certificate *testcert.Pair) *certificatesv1.CertificateSig
 type auditLog struct {
 	f     *fixture
 	lines string
+	// agent is the user agent of the calls that follow.
+	agent string
 }
 
 // call logs a call from an address, and lets a minute pass.
@@ -43,7 +45,8 @@ func (l *auditLog) call(client *testcert.Pair, address string) {
 
 func (l *auditLog) add(user, extra, address string) {
 	l.lines += fmt.Sprintf(`{"kind": "Event", "apiVersion": "audit.k8s.io/v1", "user": {"username": %q, "extra": %s}, `+
-		`"sourceIPs": [%q], "requestReceivedTimestamp": %q}`+"\n", user, extra, address, time.Now().UTC().Format(metav1.RFC3339Micro))
+		`"sourceIPs": [%q], "userAgent": %q, "requestReceivedTimestamp": %q}`+"\n",
+		user, extra, address, l.agent, time.Now().UTC().Format(metav1.RFC3339Micro))
 	l.f.question.AuditLogs = &auditlog.Logs{Paths: []string{testcert.File(l.f.t, l.lines)}}
 	time.Sleep(time.Minute)
 }
@@ -161,6 +164,30 @@ func TestACertificateThatCalledBeforeTheNewCASignedIsOld(t *testing.T) {
 		f.expect("client-certificates unknown: " + name(stranger))
 		f.question.KubeconfigFiles = []string{testcert.File(t, kubeconfigFor(ownAddress, f.both(), stranger.PEM))}
 		f.expect()
+	})
+}
+
+func TestKubeadmInitsCallThroughALoadBalancerIsFromItsNode(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		const user, loadBalancer = "kubernetes-super-admin", "192.0.2.254"
+		f.beforeDrop()
+		old := f.old.Client(t, user)
+		log := &auditLog{f: f, agent: "kubeadm/v1.34.3 (linux/amd64)"}
+		log.call(old, loadBalancer)
+		renew := func() {
+			report := f.report("cp1", f.both(), f.new)
+			report.Files[0].Certificate = f.facts(f.new.Client(t, user))
+			report.Files[0].Changed = time.Now()
+			f.Put(f.reporting(report))
+		}
+		renew()
+		f.expect()
+
+		// Any other program may have called with a copy.
+		log.agent = "kubectl/v1.34.3"
+		log.call(old, loadBalancer)
+		renew()
+		f.expect(fmt.Sprintf("client-certificates blocked: %s (SHA-256 %.12s)", user, bundle.Fingerprint(old.Certificate)))
 	})
 }
 
