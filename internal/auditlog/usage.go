@@ -48,3 +48,6 @@ type Usage struct {
 
 // Gap is a log, or a part of one, that Usage does not cover.
 type Gap struct{ Log, Reason string }
+
+// OnlyFoldsTokens reports whether every request was counted, though some bound tokens only by their account.
+func (g Gap) OnlyFoldsTokens() bool { return g.Reason == tooManyTokens }

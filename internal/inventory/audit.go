@@ -28,10 +28,12 @@ func (inv *Inventory) readAuditLogs(ctx context.Context) error {
 			credential.setUse(use)
 			continue
 		}
-		// Before Kubernetes 1.32 a log has only the user of a certificate.
-		byName := auditlog.Caller{Kind: auditlog.Unidentified, User: credential.caller.User}
-		if use, called := inv.Usage.Callers[byName]; called && credential.Kind == ClientCertificate {
-			known.Insert(byName)
+		vague, mayBeVague := vagueCaller(credential)
+		if use, called := inv.Usage.Callers[vague]; called && mayBeVague {
+			// A token of that account may still be one that no source knows, so it keeps its own row.
+			if credential.Kind == ClientCertificate {
+				known.Insert(vague)
+			}
 			credential.LastUsed, credential.UsedBy = describe(use)
 			credential.UsedBy += ", with this or another credential of the user"
 		}
@@ -40,9 +42,25 @@ func (inv *Inventory) readAuditLogs(ctx context.Context) error {
 
 	var errs []error
 	for _, gap := range inv.Usage.Gaps {
-		errs = append(errs, fmt.Errorf("%s: %s", gap.Log, gap.Reason))
+		if gap.OnlyFoldsTokens() {
+			inv.note(gap.Log, gap.Reason)
+		} else {
+			errs = append(errs, fmt.Errorf("%s: %s", gap.Log, gap.Reason))
+		}
 	}
 	return errors.Join(errs...)
+}
+
+// vagueCaller returns how a log names a credential that it does not tell from the user's others. That holds for
+// a certificate before Kubernetes 1.32, and for a bound token that has no JTI or is one of too many.
+func vagueCaller(credential *Credential) (caller auditlog.Caller, exists bool) {
+	switch credential.Kind {
+	case ClientCertificate:
+		return auditlog.Caller{Kind: auditlog.Unidentified, User: credential.caller.User}, true
+	case BoundToken:
+		return auditlog.Caller{Kind: auditlog.BoundToken, User: credential.Identity}, true
+	}
+	return auditlog.Caller{}, false
 }
 
 func (c *Credential) setUse(use auditlog.Use) {

@@ -148,16 +148,32 @@ func TestListsTheCredentialOfAFileOrSaysThatItHasNone(t *testing.T) {
 	expectGap(t, inv, foreign+" it has no service-account token or client certificate that opens this cluster")
 }
 
+// event returns a line of an audit log.
+func event(user, credentialID, annotations string) string {
+	return fmt.Sprintf(`{"user": {"username": %q, "extra": {"authentication.kubernetes.io/credential-id": [%q]}}, `+
+		`"sourceIPs": ["192.0.2.7"], "userAgent": "tool/1", "requestReceivedTimestamp": "2026-03-04T05:06:07Z", `+
+		`"annotations": {%s}}`+"\n", user, credentialID, annotations)
+}
+
+func TestALogWithTooManyTokensIsReadAndCallsNoneIdle(t *testing.T) {
+	f := newFixture(t)
+	f.api.Put(secretWith("holder", "token", f.boundToken("late", "")))
+	var lines strings.Builder
+	for i := range 6000 {
+		lines.WriteString(event(accountUser, fmt.Sprint("JTI=", i), ""))
+	}
+	lines.WriteString(event(accountUser, "JTI=late", ""))
+	inv := f.read(Options{AuditLogs: &auditlog.Logs{Paths: []string{testcert.File(t, lines.String())}}}, Secrets, AuditLogs)
+	expectGap(t, inv, "summed up by account")
+	expect.Equal(t, "used by", at(t, inv, "apps/holder, token").UsedBy,
+		"192.0.2.7 tool/1, with this or another credential of the user")
+}
+
 func TestAuditLogsAddTheLastUseAndTheCallersThatNoSourceKnows(t *testing.T) {
 	f := newFixture(t)
 	client := f.ca.Client(t, "jane")
 	f.api.Put(f.legacySecret("used"), f.legacySecret("idle"))
 	f.api.Put(secretWith("holder", "tls.crt", client.PEM, "token", f.boundToken("known", "")))
-	event := func(user, credentialID, annotations string) string {
-		return fmt.Sprintf(`{"user": {"username": %q, "extra": {"authentication.kubernetes.io/credential-id": [%q]}}, `+
-			`"sourceIPs": ["192.0.2.7"], "userAgent": "tool/1", "requestReceivedTimestamp": "2026-03-04T05:06:07Z", `+
-			`"annotations": {%s}}`+"\n", user, credentialID, annotations)
-	}
 	log := testcert.File(t, event("jane", "X509SHA256="+certfacts.Of(client.Certificate, nil).SHA256, "")+
 		event("offline", "X509SHA256="+strings.Repeat("ab", 32), "")+
 		event(accountUser, "JTI=known", "")+event(accountUser, "JTI=one", "")+event(accountUser, "JTI=two", "")+
