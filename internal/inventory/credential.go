@@ -125,7 +125,23 @@ func shellWord(name string) string {
 func (inv *Inventory) add(source Source, location string, credential *Credential) {
 	credential.Source = source
 	credential.Location = location
+	inv.share(&credential.Signer)
+	if certificate := credential.Certificate; certificate != nil {
+		inv.share(&certificate.Issuer)
+		for i := range certificate.SignedBy {
+			inv.share(&certificate.SignedBy[i])
+		}
+	}
 	inv.Credentials = append(inv.Credentials, credential)
+}
+
+// share replaces a text with an earlier copy, if there is one.
+func (inv *Inventory) share(text *string) {
+	if earlier, exists := inv.texts[*text]; exists {
+		*text = earlier
+	} else {
+		inv.texts[*text] = *text
+	}
 }
 
 func tokenCredential(token jwt.AccountToken) *Credential {

@@ -77,6 +77,8 @@ type Options struct {
 	AuditLogs *auditlog.Logs
 	// CAs count as the cluster's own, such as the two of a rotation.
 	CAs []*x509.Certificate
+	// SkipTrustStores saves the memory of those in Secrets and ConfigMaps, for a caller that lists only credentials.
+	SkipTrustStores bool
 	// Handshakes is how often an address is asked for its certificate. It defaults to apiservers.Thorough.
 	Handshakes int
 	// Progress, if set, is told how far the reading of Secrets or ConfigMaps has come.
@@ -105,6 +107,8 @@ type Inventory struct {
 	scanner  *scanner
 	signers  *tokenSigners
 	secrets  *secretIndex
+	// texts has one copy of each text that many credentials repeat, such as their signer.
+	texts map[string]string
 	// opaque has the places, not yet in Unknown, of kubeconfigs for this cluster whose token tells nothing.
 	opaque []string
 }
@@ -121,7 +125,13 @@ type Unknown struct {
 
 // New returns an Inventory that has read nothing yet.
 func New(clients Clients, options Options) *Inventory {
-	return &Inventory{clients: clients, options: options, outcomes: map[Source]error{}, scanner: newScanner()}
+	return &Inventory{
+		clients:  clients,
+		options:  options,
+		outcomes: map[Source]error{},
+		scanner:  newScanner(),
+		texts:    map[string]string{},
+	}
 }
 
 // Read reads those of the sources that it has not read before. The error names each that could not be read in full.

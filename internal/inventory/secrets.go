@@ -85,7 +85,8 @@ func (inv *Inventory) addLegacyToken(secret *corev1.Secret) {
 	credential.LastUsed = secret.Labels[LastUsedLabel]
 	inv.add(Secrets, location, credential)
 
-	if ca := secret.Data[corev1.ServiceAccountRootCAKey]; len(ca) > 0 {
+	ca := secret.Data[corev1.ServiceAccountRootCAKey]
+	if len(ca) > 0 && !inv.options.SkipTrustStores {
 		inv.TrustStores = append(inv.TrustStores, TrustStore{
 			Source:   Secrets,
 			Location: location,

@@ -41,6 +41,7 @@ func (o *inventoryOptions) readCluster(
 	if err != nil {
 		return nil, err
 	}
+	settings.SkipTrustStores = true
 	inv := inventory.New(target.InventoryClients(prober), settings)
 	sources := []inventory.Source{inventory.APIServers, inventory.Secrets, inventory.ConfigMaps, inventory.Files}
 	confinedTo := target.Cluster.Namespace()
