@@ -2,7 +2,6 @@ package kubeconfigissuer
 
 import (
 	"context"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,10 +27,7 @@ func summarizeAccount(object *metav1.PartialObjectMetadata) account {
 // isCut reports whether a summary lacks the end of a long list of consent.
 func (a account) isCut() bool { return len(a.issueTo) > tokenrequest.MaxList }
 
-func (a account) consents(request cache.ObjectName) bool {
-	allowed := tokenrequest.Items(a.issueTo)
-	return slices.Contains(allowed, request.String()) || slices.Contains(allowed, request.Namespace+"/*")
-}
+func (a account) consents(request cache.ObjectName) bool { return issued.Consents(a.issueTo, request) }
 
 // cachedAccount returns what the cache has of an account, which is the zero account if that is missing.
 // known is false if only the server can tell: the cache is disabled, or has just a part of the consent.

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
@@ -36,6 +37,12 @@ const (
 	FormatKubeconfig = "kubeconfig"
 	FormatArgoCD     = "argocd"
 )
+
+// Consents reports whether the value of an account's ConsentAnnotation allows a request.
+func Consents(issueTo string, request cache.ObjectName) bool {
+	allowed := tokenrequest.Items(issueTo)
+	return slices.Contains(allowed, request.String()) || slices.Contains(allowed, request.Namespace+"/*")
+}
 
 // MaxCA is the largest CA that goes into a credential. A target's Secret holds that CA in base64,
 // perhaps beside the same bundle as root-ca.crt, and must stay within Kubernetes' 1 MiB.

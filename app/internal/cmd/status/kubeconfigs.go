@@ -201,8 +201,7 @@ func (e evidence) judge(request cache.ObjectName, anchorName string) (state kube
 	if !exists {
 		return stateRevoked, "its account is gone"
 	}
-	issueTo := tokenrequest.Items(account.GetAnnotations()[issued.ConsentAnnotation])
-	if !slices.Contains(issueTo, request.String()) && !slices.Contains(issueTo, request.Namespace+"/*") {
+	if !issued.Consents(account.GetAnnotations()[issued.ConsentAnnotation], request) {
 		return stateRevoked, "its account no longer consents, but its token works until the daemon deletes its anchor"
 	}
 	return stateFresh, ""
