@@ -65,6 +65,22 @@ func TestATokenThatDoesNotWorkReplacesNothing(t *testing.T) {
 	}
 }
 
+func TestARequestIsNotFreshByItsAnnotationsAlone(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.stop()
+		f.target.API.Remove(f.edge) // As leave does.
+		testenv.Pass(time.Minute)
+		expect.Equal(t, "fresh while no issuer serves the target", f.count("fresh"), 0)
+		expect.Equal(t, "unknown", f.count("unknown"), 2)
+		f.start()
+		expect.Equal(t, "fresh once it is served", f.count("fresh"), 2)
+
+		f.stop()
+		testenv.Pass(21 * time.Hour)
+		expect.Equal(t, "failing once a renewal is due", f.count("failing"), 2)
+	})
+}
+
 func TestAReissueDeletesTheOldAnchorOnlyOnceTheNewTokenIsStored(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		f.home.API.Fail("update", "secrets", apierrors.NewServiceUnavailable("away"))

@@ -17,7 +17,7 @@ func (r *requestor) statuses(tracker *renewal.Tracker) (all []renewal.Status) {
 	return all
 }
 
-// unhealthyCollector names the namespaces of the Secrets that are not fresh. It has no series on a standby.
+// unhealthyCollector names the namespaces of the failing and invalid Secrets. It has no series on a standby.
 func (r *requestor) unhealthyCollector(controller *loop.Controller[renewal.Tracker]) prometheus.Collector {
 	eachStatus := func(yield func(renewal.Place, renewal.Status) bool) {
 		tracker, now := controller.Term(), r.renewer.Clock.Now()

@@ -28,7 +28,7 @@ func RegisterMetrics[T any](
 	}
 	return renewals, errors.Join(
 		metrics.Register(renewals),
-		loop.StateGauge(c, secrets, countByState, Fresh, Failing, Invalid),
+		loop.StateGauge(c, secrets, countByState, Fresh, Failing, Invalid, Unknown),
 		c.Gauge(expiry, func(term *T) float64 { return float64(nearestExpiry(statuses(term))) }),
 	)
 }

@@ -25,6 +25,9 @@ const (
 	Failing State = "failing"
 	// Invalid means that no token can be issued until a person changes something.
 	Invalid State = "invalid"
+	// Unknown means that no renewal is due by the Secret's annotations, and that no sync has confirmed them.
+	// That lasts while the target is away, paused or not in the fleet, and on a standby.
+	Unknown State = "unknown"
 )
 
 // Status is how one Secret stood at its last sync.
@@ -49,6 +52,8 @@ type Status struct {
 	// failedTrials counts the new tokens in a row that did not work.
 	failedTrials int
 }
+
+func (s Status) isUnhealthy() bool { return s.State == Failing || s.State == Invalid }
 
 // Tracker is what a controller knows of its Secrets in one term of leadership.
 // Its methods that only read accept a nil Tracker, which is what a standby has.
@@ -76,15 +81,15 @@ func (t *Tracker) SecretsOf(account cache.ObjectName) []cache.ObjectName {
 }
 
 // StatusAt returns how a Secret stands at a time, even if its sync is still waiting or hangs.
-// Before the first sync it goes by the times in the Secret's annotations.
+// Before the first sync there are only the times in the Secret's annotations, which a revoked token has too.
 func (t *Tracker) StatusAt(name cache.ObjectName, cached Secret, now time.Time) (s Status) {
 	if t != nil {
 		s = t.statuses.Get(name)
 	}
 	if s.State == "" {
-		s = Status{State: Fresh, dueAt: cached.RenewAt, ExpiresAt: cached.ExpiresAt}
+		s = Status{State: Unknown, dueAt: cached.RenewAt, ExpiresAt: cached.ExpiresAt}
 	}
-	if s.State == Fresh && now.After(s.dueAt) {
+	if !s.isUnhealthy() && now.After(s.dueAt) {
 		s.State = Failing
 	}
 	return s

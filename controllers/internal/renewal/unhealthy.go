@@ -23,7 +23,7 @@ type Place struct {
 	Namespace string
 }
 
-// UnhealthyConfig describes the metrics that say where the Secrets are that are not Fresh.
+// UnhealthyConfig describes the metrics that say where the Secrets are that are Failing or Invalid.
 type UnhealthyConfig struct {
 	Prefix  string
 	InFleet bool
@@ -38,7 +38,7 @@ type unhealthyCollector struct {
 	secrets, expiry *prometheus.Desc
 }
 
-// NewUnhealthyCollector returns a collector that has no series while all Secrets are Fresh.
+// NewUnhealthyCollector returns a collector that has no series while no Secret is Failing or Invalid.
 func NewUnhealthyCollector(config UnhealthyConfig) prometheus.Collector {
 	c := &unhealthyCollector{config: config}
 	labels := c.labels(Place{Target: "target", Namespace: "secret_namespace"})
@@ -78,11 +78,11 @@ func (c *unhealthyCollector) Collect(samples chan<- prometheus.Metric) {
 	}
 }
 
-// byPlace groups the Secrets that are not Fresh into a bounded number of places.
+// byPlace groups the Secrets that are Failing or Invalid into a bounded number of places.
 func (c *unhealthyCollector) byPlace() map[Place][]Status {
 	byTarget := map[string]map[string][]Status{}
 	for place, status := range c.config.Secrets {
-		if status.State == Fresh {
+		if !status.isUnhealthy() {
 			continue
 		}
 		if byTarget[place.Target] == nil {
