@@ -77,7 +77,7 @@ func (g *grant) Put(s *corev1.Secret, token string) error {
 	replacesOwnAnchor := g.anchor.IsOwn() && g.request.anchor != "" && g.request.anchor != g.anchor.Name().String()
 	if replacesOwnAnchor {
 		if former, err := g.TokenIn(s); err == nil {
-			s.Data[issued.FormerTokenKey] = []byte(former)
+			issued.KeepFormerToken(s, former)
 		}
 	}
 	if err := g.request.layout.Put(s, credential); err != nil {

@@ -174,6 +174,17 @@ func TestAfterARestoreTheFormerOwnAnchorStaysUntilANewTokenWorks(t *testing.T) {
 	})
 }
 
+func TestTheTokensOfTheLastFiveReissuesAreKept(t *testing.T) {
+	runJoined(t, func(t *testing.T, f *fixture) {
+		var revoked []string
+		for _, value := range strings.Fields("a b c d e f") {
+			revoked = append([]string{f.token()}, revoked...)
+			f.annotate(issued.ReissueAnnotation, value)
+		}
+		expect.Equal(t, "former tokens", issued.FormerTokens(f.secret()), revoked[:5])
+	})
+}
+
 func TestALabelThatIsRemovedRevokesWithAnEventOrIsPutBack(t *testing.T) {
 	for _, tc := range []struct {
 		restore string

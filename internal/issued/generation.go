@@ -15,12 +15,27 @@ import (
 const (
 	// ReissueAnnotation, on a request, asks for a new anchor each time that it gets a new value.
 	ReissueAnnotation = "credkeeper.dev/reissue"
-	// FormerTokenKey, in a target's own Secret, holds the last token of the anchor before the present one. That token
-	// is revoked. If a restore of the target's etcd revives it, it is the only way in from which to revoke it again.
+	// FormerTokenKey, in a target's own Secret, holds the last token of each former anchor, one a line. Those tokens
+	// are revoked. If a restore of the target's etcd revives one, it is the only way in from which to revoke it again.
 	FormerTokenKey = "former-token"
 	// generationAnnotation is on an anchor, and on its request, once the request has been reissued.
 	generationAnnotation = "credkeeper.dev/token-generation"
 )
+
+// maxFormerTokens bounds the tries that a target gets for each probe that it answers with 401.
+const maxFormerTokens = 5
+
+// FormerTokens returns the tokens under FormerTokenKey, the newest first.
+func FormerTokens(own *corev1.Secret) []string {
+	tokens := strings.Fields(string(own.Data[FormerTokenKey]))
+	return tokens[:min(len(tokens), maxFormerTokens)]
+}
+
+// KeepFormerToken adds a token that is about to be revoked to those under FormerTokenKey, and may drop the oldest.
+func KeepFormerToken(own *corev1.Secret, token string) {
+	tokens := append([]string{token}, FormerTokens(own)...)
+	own.Data[FormerTokenKey] = []byte(strings.Join(tokens[:min(len(tokens), maxFormerTokens)], "\n"))
+}
 
 // GenerationFor returns the generation of the anchor to which a request's next token must be bound.
 // It is empty for a request that has never been reissued. Removing ReissueAnnotation changes nothing.

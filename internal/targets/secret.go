@@ -47,8 +47,8 @@ type Spec struct {
 	Joined bool
 	// Connection reaches the target. It is nil if the Secret is invalid.
 	Connection *rest.Config
-	// FormerConnection is Connection with the token from before the last reissue, or nil.
-	FormerConnection *rest.Config
+	// FormerTokens are those that the last reissues have revoked, the newest first.
+	FormerTokens []string
 	// Refusal says why the Secret is invalid, and quotes no secret.
 	Refusal error
 	// Namespace, when set, is the only one in which to act.
@@ -83,15 +83,11 @@ func (s Selection) Parse(secret *corev1.Secret) Spec {
 	if spec.Refusal != nil {
 		spec.Connection = nil
 	}
-	formerToken := secret.Data[issued.FormerTokenKey]
-	if spec.Connection != nil && len(formerToken) > 0 {
-		spec.FormerConnection = rest.CopyConfig(spec.Connection)
-		spec.FormerConnection.BearerToken = string(formerToken)
-	}
+	spec.FormerTokens = issued.FormerTokens(secret)
 	spec.RootCA, spec.RootCARefusal = parseRootCA(secret)
 	spec.Digest = sha256.Sum256(fmt.Appendf(nil, "%#v %t %t %q %q %q %q %q %q %v",
 		spec.AccountNamespaces, spec.Paused, spec.HasRootCA(), server, spec.Namespace, spec.CANamespace,
-		secret.Data[key], formerToken, secret.Data[rootCAKey], spec.Refusal))
+		secret.Data[key], spec.FormerTokens, secret.Data[rootCAKey], spec.Refusal))
 	return spec
 }
 

@@ -307,7 +307,7 @@ func (e *estate) signingKeyRotated() {
 	}
 }
 
-// reissuedAndRestored cures a leak, and then takes the target's etcd back to before the cure.
+// reissuedAndRestored cures a leak, reissues once more, and then takes the target's etcd back to before the cure.
 func (e *estate) reissuedAndRestored() {
 	restore := e.target.BackUpEtcd(e.t)
 	e.awaitWorking("after the backup", convergenceLimit)
@@ -321,6 +321,11 @@ func (e *estate) reissuedAndRestored() {
 	e.home.Annotate(e.t, e.issued, "credkeeper.dev/reissue", "leak")
 	expectRevoked("after the reissue")
 	e.awaitWorking("after the reissue", convergenceLimit)
+	reissued := e.tokens()
+	e.home.Annotate(e.t, e.own, "credkeeper.dev/reissue", "again")
+	harness.EventuallyWithin(e.t, revocationLimit, "the end of the first reissue's token", func() error {
+		return harness.Equal(e.works(reissued[0]), false)
+	})
 	restore()
 	expectRevoked("after the restore")
 }

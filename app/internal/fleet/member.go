@@ -95,7 +95,7 @@ func (m *member) perform(ctx, untilEdited context.Context, todo step) observatio
 	case connectAsBefore:
 		o.err = m.connect(untilEdited, m.state.accepted)
 	case connectWithFormerToken:
-		o.err = m.connect(untilEdited, m.state.valid.FormerConnection)
+		o.err = m.connect(untilEdited, m.state.formerConnection())
 	case start:
 		o.err = m.start(ctx, untilEdited)
 	case awaitLists:

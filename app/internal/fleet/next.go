@@ -165,7 +165,7 @@ func (s memberState) takeEffect() memberState {
 	return s
 }
 
-// afterConnect goes through the credentials that might work: the newest, the last accepted, and the former token.
+// afterConnect goes through the credentials that might work: the newest, the last accepted, and the former tokens.
 func (s memberState) afterConnect(o observation) (memberState, step) {
 	if o.err == nil {
 		return s.connected(o.action), step{action: start}
@@ -176,11 +176,14 @@ func (s memberState) afterConnect(o observation) (memberState, step) {
 	if o.action == connect {
 		s.attempt.firstErr = o.err
 	}
+	if o.action == connectWithFormerToken {
+		s.attempt.formerToken++
+	}
 	first, _ := errors.AsType[targets.ProbeError](s.attempt.firstErr)
 	switch {
 	case o.action == connect && s.untried && first.NeedsEdit:
 		return s, step{action: connectAsBefore}
-	case o.action != connectWithFormerToken && first.Unauthorized && s.valid.FormerConnection != nil:
+	case first.Unauthorized && s.attempt.formerToken < len(s.valid.FormerTokens):
 		return s, step{action: connectWithFormerToken}
 	}
 	s = s.withFailedProbe(s.attempt.firstErr)
@@ -193,7 +196,7 @@ func (s memberState) connected(by action) memberState {
 		s = s.accept()
 	}
 	if by == connectWithFormerToken {
-		s.accepted = s.valid.FormerConnection
+		s.accepted = s.formerConnection()
 		s.untried = true
 	}
 	s.instance = instanceBuilt

@@ -56,9 +56,7 @@ func (w *world) edit() observation {
 		Host:        rapid.SampledFrom([]string{"https://a", "https://a", "https://a", "https://b"}).Draw(t, "server"),
 		BearerToken: rapid.SampledFrom([]string{"first", "second"}).Draw(t, "token"),
 	}
-	if rapid.Bool().Draw(t, "reissued") {
-		spec.FormerConnection = &rest.Config{Host: spec.Connection.Host, BearerToken: "former"}
-	}
+	spec.FormerTokens = []string{"former", "older"}[:rapid.IntRange(0, 2).Draw(t, "reissues")]
 	switch root := rapid.IntRange(0, 5).Draw(t, "root CA"); {
 	case root < 4 || w.healthy:
 		spec.RootCA = &bundle.Bundle{}
@@ -89,9 +87,10 @@ func (w *world) perform(s memberState, todo step) observation {
 	}
 	switch todo.action {
 	case connect, connectAsBefore, connectWithFormerToken:
-		via := map[action]*rest.Config{
-			connect: s.valid.Connection, connectAsBefore: s.accepted, connectWithFormerToken: s.valid.FormerConnection,
-		}[todo.action]
+		via := map[action]*rest.Config{connect: s.valid.Connection, connectAsBefore: s.accepted}[todo.action]
+		if todo.action == connectWithFormerToken {
+			via = s.formerConnection()
+		}
 		w.require(w.builtFrom == nil, "it builds a second instance")
 		w.require(via.Host == w.valid.Connection.Host, "it dials a server that the Secret no longer names")
 		if o.err = w.outcome(errAway, errMismatch, err401); o.err == nil {
@@ -180,7 +179,7 @@ func (w *world) play(s memberState, steps int, reached map[string]bool) memberSt
 		if todo.action == sleep || o.action == awaitEdit {
 			withoutSleep = 0
 		}
-		w.require(withoutSleep < 11, "it goes round without a pause")
+		w.require(withoutSleep < 12, "it goes round without a pause")
 		if o.interrupted || todo.action == awaitEdit {
 			o = w.edit()
 		} else {
@@ -226,6 +225,19 @@ func TestOneFailedProbeStopsNothingAndTwoStopTheTarget(t *testing.T) {
 	expect.Equal(t, "after each probe", actions, []action{sleep, stop})
 	expect.Equal(t, "phase", s.phase, phaseUnreachable)
 	expect.Equal(t, "is locked out", s.lockedOut, false)
+}
+
+func TestEachFormerTokenIsTriedAfterA401(t *testing.T) {
+	spec := targets.Spec{Connection: &rest.Config{BearerToken: "newest"}, FormerTokens: []string{"former", "older"}}
+	s, todo := next(memberState{phase: phaseStarting}, observation{action: awaitEdit, spec: spec})
+	for range 2 {
+		s, todo = next(s, observation{action: todo.action, err: err401})
+	}
+	lockedOut, _ := next(s, observation{action: todo.action, err: err401})
+	expect.Equal(t, "is locked out if none works", lockedOut.lockedOut, true)
+	s, todo = next(s, observation{action: todo.action})
+	expect.Equal(t, "action if the oldest works", todo.action, start)
+	expect.Equal(t, "token in use", s.accepted.BearerToken, "older")
 }
 
 func TestBackoffKeepsToItsLimit(t *testing.T) {

@@ -83,6 +83,15 @@ type attempt struct {
 	began time.Time
 	// firstErr is why the Secret's newest credentials failed, while older credentials are tried.
 	firstErr error
+	// formerToken is the index of the Secret's former token that is tried next.
+	formerToken int
+}
+
+// formerConnection returns the connection for connectWithFormerToken.
+func (s memberState) formerConnection() *rest.Config {
+	connection := rest.CopyConfig(s.valid.Connection)
+	connection.BearerToken = s.valid.FormerTokens[s.attempt.formerToken]
+	return connection
 }
 
 type runState struct {
@@ -106,7 +115,7 @@ const (
 	connect
 	// connectAsBefore is connect with the credentials that the server last accepted.
 	connectAsBefore
-	// connectWithFormerToken is connect with the token from before the last reissue, which works only
+	// connectWithFormerToken is connect with a token from before a reissue, which works only
 	// after a restore of the target's etcd. The issuer then gets a new token, and revokes that one again.
 	connectWithFormerToken
 	// start waits for a turn among the starting targets, and runs the instance.
