@@ -34,6 +34,13 @@ func (i *issuer) credentialFor(name cache.ObjectName, r request, ca string) (iss
 	return c, nil
 }
 
+// targetHasMoved reports whether a request is the target's own Secret, and names another address than this issuer uses.
+func (i *issuer) targetHasMoved(r request) bool {
+	wanted, wantedErr := kubeconfig.ParseServer(r.joinedAt)
+	inUse, inUseErr := kubeconfig.ParseServer(i.cluster.Server())
+	return wantedErr == nil && (inUseErr != nil || wanted.Host != inUse.Host || wanted.Path != inUse.Path)
+}
+
 // proxyFor returns the target's proxy, or "". Only the target's own Secret gets the proxy's user and password.
 func (i *issuer) proxyFor(name cache.ObjectName, r request) string {
 	proxy := i.cluster.ProxyURL()

@@ -76,6 +76,11 @@ func (postponed) Error() string { return "the request cannot be served yet" }
 func (i *issuer) prepareGrant(
 	ctx context.Context, state *issuerState, name cache.ObjectName, r request,
 ) (*grant, error) {
+	// The fleet is about to start another issuer at the new address. A write from here would
+	// put the old address back, or store a kubeconfig for an address at which it was never tried.
+	if i.targetHasMoved(r) {
+		return nil, postponed{}
+	}
 	owner, err := i.consentingAccount(ctx, name, r.account)
 	if err != nil {
 		return nil, err

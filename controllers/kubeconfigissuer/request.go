@@ -14,6 +14,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
@@ -32,6 +33,8 @@ type request struct {
 	ttl     time.Duration
 	// server is the address to write, or empty for the target's own.
 	server string
+	// joinedAt is set for the Secret of a joined target. It is the address at which the fleet reaches that target.
+	joinedAt string
 	// anchor names the anchor of the token in place, as namespace/name.
 	anchor string
 	// generation is that of the anchor for the next token.
@@ -57,6 +60,10 @@ func (c RequestsConfig) summarize(s *corev1.Secret) request {
 		server:     get(issued.ServerAnnotation),
 		anchor:     get(issued.AnchorAnnotation),
 		generation: issued.GenerationFor(s),
+	}
+
+	if s.Labels[targets.JoinedLabel] != "" && r.target == cache.MetaObjectToName(s).String() {
+		r.joinedAt = targets.Selection{KubeconfigKey: layout.Key, AllowProxyURL: true}.Address(s)
 	}
 
 	var flaws renewal.Flaws

@@ -17,6 +17,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testenv"
@@ -152,6 +153,46 @@ func TestATargetsOwnAnchorStaysUntilItsSecretNamesAnother(t *testing.T) {
 				expect.Equal(t, "anchor", f.exists(f.edge), true)
 			})
 		})
+	}
+}
+
+func TestAJoinedTargetsSecretIsNotWrittenFromItsFormerAddress(t *testing.T) {
+	runJoined(t, func(t *testing.T, f *fixture) {
+		working := f.token()
+		f.edit(func(s *corev1.Secret) {
+			s.Labels[targets.JoinedLabel] = "by join"
+			s.Annotations[issued.ServerAnnotation] = "https://moved.invalid"
+		})
+		testenv.Pass(time.Minute)
+		expect.Equal(t, "token", f.token(), working)
+		expect.Equal(t, "anchor", f.exists(f.edge), true)
+	})
+}
+
+func TestATargetHasMovedIfItsKubeconfigOrItsAnnotationSaysSo(t *testing.T) {
+	c, err := cluster.New(&rest.Config{Host: "https://edge.invalid/path"}, cluster.Options{})
+	expect.NoError(t, err)
+	defer c.Close()
+	for _, tc := range []struct {
+		inKubeconfig, inAnnotation string
+		moved                      bool
+	}{
+		{inKubeconfig: "https://edge.invalid/path/"},
+		{inKubeconfig: "https://admin.invalid/path", inAnnotation: "https://edge.invalid"},
+		{inKubeconfig: "http://a-broken-kubeconfig-is-mended.invalid"},
+		{inKubeconfig: "https://moved.invalid/path", moved: true},
+		{inKubeconfig: "https://edge.invalid/other", moved: true},
+		{inKubeconfig: "https://edge.invalid/path", inAnnotation: "https://moved.invalid", moved: true},
+	} {
+		own := asking("edge")
+		own.UID = "uid"
+		own.Labels[targets.JoinedLabel] = "by join"
+		own.Annotations[issued.TargetAnnotation] = "gitops/edge"
+		own.Annotations[issued.ServerAnnotation] = tc.inAnnotation
+		credential := issued.Credential{Name: "edge", Server: tc.inKubeconfig, Token: "token"}
+		expect.NoError(t, issued.LayoutOf(own).Put(own, credential))
+		moved := (&issuer{cluster: c}).targetHasMoved(testRequests.summarize(own))
+		expect.Equal(t, tc.inKubeconfig+" "+tc.inAnnotation, moved, tc.moved)
 	}
 }
 

@@ -91,6 +91,20 @@ func (s Selection) Parse(secret *corev1.Secret) Spec {
 	return spec
 }
 
+// Address returns the address at which a Secret's target is dialled, or "" if the Secret has no valid kubeconfig.
+// The rest of the Secret may be invalid.
+func (s Selection) Address(secret *corev1.Secret) string {
+	key, err := s.kubeconfigKey(secret)
+	if err != nil {
+		return ""
+	}
+	connection, err := s.connection(key, secret.Data[key], secret.Annotations[serverAnnotation])
+	if err != nil {
+		return ""
+	}
+	return connection.Host
+}
+
 func isNamespace(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 }
 
 // parseNamespace reads an annotation that names a namespace, and returns "" without the annotation.
