@@ -75,6 +75,26 @@ func TestARestoredHomeAdoptsItsTarget(t *testing.T) {
 	assert.Empty(t, target.madeByCredkeeper(t))
 }
 
+func TestAdoptFailsWhileTheFormerHomesDaemonRuns(t *testing.T) {
+	t.Parallel()
+	lost, target := asHome(t), inOwnCluster(t)
+	joined := lost.joinedSecret()
+	lost.join(t, 0, target)
+	former := lost.startIssuer(t)
+	former.WaitForMetricAtLeast(t, 1, issuerRenewals, "result=success")
+
+	home := lost.restoreInto(t, inOwnCluster(t), joined)
+	// The API server remembers a token for 10 s from its first use, so this one outlasts its anchor.
+	lost.Annotate(t, joined, "credkeeper.dev/token-renew-at", longAgo)
+	former.WaitForMetricAtLeast(t, 2, issuerRenewals, "result=success")
+	assert.Contains(t, home.join(t, 1, target, "--adopt=true"), "the former home's daemon still runs")
+
+	require.Zero(t, former.Stop(t))
+	home.join(t, 0, target, "--adopt=true")
+	target.WaitForRevocation(t, lost.WaitForKubeconfig(t, joined, target.CA.PEM).BearerToken)
+	assert.Equal(t, joinedUser, target.WhoIs(t, home.WaitForKubeconfig(t, joined, target.CA.PEM).BearerToken))
+}
+
 func TestARebuiltTargetIsAdoptedUnderItsOldName(t *testing.T) {
 	t.Parallel()
 	home, old, rebuilt := asHome(t), inOwnCluster(t), inOwnCluster(t)

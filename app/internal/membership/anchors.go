@@ -2,11 +2,14 @@ package membership
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/internal/issued"
 )
@@ -66,7 +69,12 @@ func (m *Membership) RemoveSupersededAnchors(ctx context.Context) error {
 
 // RemoveAnchorsOfFormerHomes revokes all that was issued by the home that made the account's namespace, and by any
 // other home that has held a token of the account. A home that reaches the cluster in another way keeps its anchors.
-func (m *Membership) RemoveAnchorsOfFormerHomes(ctx context.Context, namespace *corev1.Namespace) error {
+//
+// It looks again after a pause, since a daemon that still runs at a former home makes its anchors again at once.
+// It can, because the API server accepts a token for some seconds after the deletion of its anchor.
+func (m *Membership) RemoveAnchorsOfFormerHomes(
+	ctx context.Context, namespace *corev1.Namespace, pause time.Duration,
+) error {
 	anchors, err := m.list(ctx, secretsResource, metav1.NamespaceAll, issued.AnchorLabel)
 	if err != nil {
 		return err
@@ -93,5 +101,30 @@ func (m *Membership) RemoveAnchorsOfFormerHomes(ctx context.Context, namespace *
 	if err := m.removeAll(ctx, secretsResource, anchorKind, ofOthers); err != nil {
 		return err
 	}
-	return m.removeAll(ctx, secretsResource, anchorKind, ofAccount)
+	err = m.removeAll(ctx, secretsResource, anchorKind, ofAccount)
+	if err != nil || m.Changes.DryRun || len(ofAccount)+len(ofOthers) == 0 {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(pause):
+	}
+	return m.checkNoAnchorsOf(ctx, former)
+}
+
+// checkNoAnchorsOf fails if the target has a valid anchor from one of some memberships. See issuerOf.
+func (m *Membership) checkNoAnchorsOf(ctx context.Context, issuers sets.Set[string]) error {
+	anchors, err := m.list(ctx, secretsResource, metav1.NamespaceAll, issued.AnchorLabel)
+	if err != nil {
+		return err
+	}
+	for _, anchor := range anchors {
+		if issuers.Has(issuerOf(anchor)) && anchor.GetDeletionTimestamp() == nil {
+			return fmt.Errorf("the anchor %s is back, so the former home's daemon still runs and is not revoked: "+
+				"stop that daemon or delete the target's Secret there, and run join with --adopt again",
+				cache.MetaObjectToName(anchor))
+		}
+	}
+	return nil
 }

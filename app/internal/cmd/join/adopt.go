@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,6 +15,9 @@ import (
 	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
+
+// formerHomePause is how long an adoption waits for a former home's daemon to show itself. Tests shorten it.
+var formerHomePause = 5 * time.Second
 
 // checkReplacesNoWorkingCluster fails if the Secret at home holds a working credential for another cluster.
 // A wrong --target-kubeconfig looks like a rebuilt cluster in every other way.
@@ -53,7 +57,8 @@ func (o *joinOptions) finishAdoption(ctx context.Context, m *membership.Membersh
 			return err
 		}
 	}
-	if err := m.RemoveAnchorsOfFormerHomes(ctx, before.namespace); err != nil || m.IsOwn(before.namespace) {
+	err := m.RemoveAnchorsOfFormerHomes(ctx, before.namespace, formerHomePause)
+	if err != nil || m.IsOwn(before.namespace) {
 		return err
 	}
 	// The namespace changes hands last. Until then its label names the former home, and join asks for --adopt.

@@ -15,6 +15,11 @@ import (
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 )
 
+func TestMain(m *testing.M) {
+	formerHomePause = 0
+	m.Run()
+}
+
 // restoreHome makes home a new cluster that holds a copy of the Secret.
 func (f fixture) restoreHome() {
 	secret := f.secret()
