@@ -104,12 +104,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: credkeeper gets no query result from the Prometheus that it calls.
-      # The Prometheus token has under 5 minutes left, or is late: it has under 2.4 hours left and has not changed for a
-      # day, or under a day left and has not changed for 9 days. Replace it, or fix whatever should renew it.
+      # The Prometheus token has under 90 s left, or is late: it has not changed for 45 minutes, a day or 9 days, and has
+      # under a ninth of that left. Replace it, or fix whatever should renew it.
       - alert: CredkeeperPrometheusTokenExpiring
-        # Either pair of times proves that the token is in the last tenth of its life.
+        # Each pair of times proves that the token is in the last tenth of its life.
+        # The shortest token is renewed with 96 s or more left.
         expr: |
-          min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 300
+          min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0) - time() < 90
+          or (
+            min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0)
+            == min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds offset 45m)
+          ) - time() < 300
           or (
             min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds > 0)
             == min by (namespace, job) (credkeeper_prometheus_token_expiry_timestamp_seconds offset 1d)

@@ -25,9 +25,9 @@ scrape_configs:
 - {job_name: credkeeper, honor_labels: true, static_configs: [{targets: [%q]}]}
 `
 
-// evaluate has Prometheus run the rules on a page of metrics that never changes. The rules look back
-// two seconds in place of a day, so it returns once every series counts as unchanged for a day.
-func evaluate(t *testing.T, page string) scraper {
+// evaluate has Prometheus run the rules on a page of metrics that never changes. The rules look back two seconds
+// in place of lookBack, so it returns once every series counts as unchanged for that long.
+func evaluate(t *testing.T, page, lookBack string) scraper {
 	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4")
@@ -36,7 +36,7 @@ func evaluate(t *testing.T, page string) scraper {
 	t.Cleanup(server.Close)
 	rules, err := os.ReadFile(deployFile(t, alertsFile))
 	require.NoError(t, err)
-	hastened := harness.WriteFile(t, "alerts.yaml", []byte(strings.ReplaceAll(string(rules), "offset 1d", "offset 2s")))
+	hastened := harness.WriteFile(t, "alerts.yaml", []byte(strings.ReplaceAll(string(rules), lookBack, "offset 2s")))
 	// No query goes through the front, so no cluster has to vouch for a caller.
 	p := scraper{new(harness.Cluster).StartPrometheus(t, harness.PrometheusOptions{
 		Config: fmt.Sprintf(pageScrapeConfig, hastened, server.Listener.Addr()),
@@ -87,7 +87,7 @@ func TestAlertsTellALateRenewalFromAHealthyToken(t *testing.T) {
 		sample("kubeconfig_issuer_unhealthy_expiry_timestamp_seconds", place, time.Now().Unix())
 	}
 
-	p, late := evaluate(t, page.String()), len(lives)+2
+	p, late := evaluate(t, page.String(), "offset 1d"), len(lives)+2
 	for selector, want := range map[string]int{
 		`alertname="CredkeeperFleetCredentialExpiring", target=~"late.*", alertstate="firing"`:           late,
 		`alertname="CredkeeperKubeconfigRenewalsFailing", target="late/edge", secret_namespace="gitops"`: 1,
@@ -99,4 +99,15 @@ func TestAlertsTellALateRenewalFromAHealthyToken(t *testing.T) {
 	}
 	assert.Zero(t, p.count(t, `ALERTS{target=~"healthy.*"} or ALERTS{namespace="healthy"}`), "a healthy token alerts")
 	assert.Zero(t, p.count(t, `ALERTS{target=~"paused.*"}`), "a paused target alerts")
+}
+
+func TestAShortPrometheusTokenAlertsOnlyOnceItsRenewalIsLate(t *testing.T) {
+	t.Parallel()
+	const series = "credkeeper_prometheus_token_expiry_timestamp_seconds{namespace=%q} %d\n"
+	// A token of 25 minutes may be renewed with 4 left.
+	page := fmt.Sprintf(series, "healthy", time.Now().Add(4*time.Minute).Unix()) +
+		fmt.Sprintf(series, "late", time.Now().Add(time.Minute).Unix())
+	p := evaluate(t, page, "offset 2s")
+	p.waitFor(t, `ALERTS{alertname="CredkeeperPrometheusTokenExpiring", namespace="late"}`)
+	assert.Zero(t, p.count(t, `ALERTS{namespace="healthy"}`), "a healthy token alerts")
 }
