@@ -164,7 +164,7 @@ func (s Selection) kubeconfigKey(secret *corev1.Secret) (string, error) {
 	}
 	// Istio names the only key after the cluster.
 	others := slices.DeleteFunc(slices.Collect(maps.Keys(secret.Data)), func(key string) bool {
-		return key == rootCAKey || len(secret.Data[key]) == 0
+		return key == rootCAKey || key == issued.FormerTokenKey || len(secret.Data[key]) == 0
 	})
 	if s.KubeconfigKey == "" && len(others) == 1 {
 		return others[0], nil

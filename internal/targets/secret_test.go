@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 )
 
@@ -44,6 +45,12 @@ func TestTheOnlyKeyHoldsTheKubeconfigUnderAnyName(t *testing.T) {
 	expect.Error(t, Selection{KubeconfigKey: "other"}.Parse(secret).Refusal, "no kubeconfig under other:")
 	secret.Data["lab"] = secret.Data["edge"]
 	expect.Error(t, Selection{}.Parse(secret).Refusal, "no kubeconfig under", "--fleet-kubeconfig-key")
+}
+
+func TestAReissueDoesNotHideTheOnlyKey(t *testing.T) {
+	secret := &corev1.Secret{Data: map[string][]byte{"edge": kubeconfigFor("https://host", "", "token")}}
+	issued.KeepFormerToken(secret, "former")
+	expect.NoError(t, Selection{}.Parse(secret).Refusal)
 }
 
 func TestTheLabelTakesAnyLetterCase(t *testing.T) {
