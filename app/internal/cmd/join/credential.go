@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/jwt"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
@@ -159,8 +161,10 @@ func (o *joinOptions) issueCredential(
 	if err != nil {
 		return 0, err
 	}
+	// The token's own time of issue goes first, since a proxy may have rewritten the Date header.
+	issuedAt := cmp.Or(jwt.IssuedAt(granted.Token), now)
 	expires := granted.ExpirationTimestamp.Time
-	lifetime := expires.Sub(now).Round(time.Minute)
+	lifetime := expires.Sub(issuedAt).Round(time.Minute)
 
 	credential.Token = granted.Token
 	if err := layout.Put(secret, credential); err != nil {
@@ -168,7 +172,8 @@ func (o *joinOptions) issueCredential(
 	}
 	issued.RecordAnchor(secret, anchor)
 	// status goes by these times until the daemon has renewed the token.
-	secret.Annotations[tokenrequest.RenewAtAnnotation] = now.Add(renewalAfter(lifetime)).UTC().Format(time.RFC3339)
+	renewAt := issuedAt.Add(renewalAfter(lifetime))
+	secret.Annotations[tokenrequest.RenewAtAnnotation] = renewAt.UTC().Format(time.RFC3339)
 	secret.Annotations[tokenrequest.ExpiresAtAnnotation] = expires.UTC().Format(time.RFC3339)
 	o.describe(m, secret)
 	if err := tryCredential(ctx, m, secret); err != nil {

@@ -3,6 +3,7 @@ package join
 import (
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
+	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
 // recordedAnchor returns the name of the anchor that the Secret at home records.
@@ -87,6 +89,20 @@ func TestJoinSaysWhatLifetimeWasGranted(t *testing.T) {
 	})
 	expect.Error(t, errors.New(f.join().Output),
 		"token 24h (its limit, where --token-ttl asks for 30d). The daemon renews it after 8h", "may last 16h.")
+}
+
+func TestJoinGoesByTheTokensOwnTimeAndNotTheDateHeader(t *testing.T) {
+	f := newFixture(t)
+	f.Target.SetSkew(2 * time.Hour)
+	now := time.Now()
+	f.AlterTokens(func(status *authenticationv1.TokenRequestStatus) {
+		claims := fmt.Appendf(nil, `{"iat": %d}`, now.Unix())
+		status.Token = "e30." + base64.RawURLEncoding.EncodeToString(claims) + ".signature"
+		status.ExpirationTimestamp = metav1.NewTime(now.Add(3 * time.Hour))
+	})
+	expect.Error(t, errors.New(f.join("--token-ttl=3h").Output), "granted the token 3h. The daemon renews it after 60m")
+	renewAt, _ := tokenrequest.Times(f.secret())
+	expect.Equal(t, "renewal time", renewAt.Unix(), now.Add(time.Hour).Unix())
 }
 
 func TestKubeSystemIsUsedOnlyForAControllerThatActsThere(t *testing.T) {
