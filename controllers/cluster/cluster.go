@@ -66,7 +66,8 @@ type Options struct {
 	// their gauges, and controllers make their periodic checks, less often.
 	RareIdleWork bool
 	// InFleet is the preset for one target of a fleet. It sets Untrusted, LightInformers
-	// and RareIdleWork, and for the root CA publisher Config.LockoutByCertificateNames.
+	// and RareIdleWork, for the root CA publisher Config.LockoutByCertificateNames,
+	// and for the token requestor Config.FewNamespacesInMetrics.
 	InFleet bool
 }
 

@@ -11,10 +11,10 @@ const metricPrefix = "credkeeper_kubeconfig_issuer"
 func (r *Requests) registerMetrics() (err error) {
 	r.renewer.Renewals, err = renewal.RegisterMetrics(r.watchdog.controller, r.env.Metrics, metricPrefix, r.statuses)
 	return errors.Join(err, r.env.Metrics.Register(renewal.NewUnhealthyCollector(renewal.UnhealthyConfig{
-		Prefix:     metricPrefix,
-		InFleet:    r.cache.config.Owns != nil,
-		WithTarget: true,
-		Secrets:    r.eachStatus,
+		Prefix:        metricPrefix,
+		FewNamespaces: r.cache.config.Owns != nil,
+		WithTarget:    true,
+		Secrets:       r.eachStatus,
 	})))
 }
 

@@ -31,6 +31,8 @@ func (r *requestor) unhealthyCollector(controller *loop.Controller[renewal.Track
 		}
 	}
 	return renewal.NewUnhealthyCollector(renewal.UnhealthyConfig{
-		Prefix: metricPrefix, InFleet: r.cluster.InFleet(), Secrets: eachStatus,
+		Prefix:        metricPrefix,
+		FewNamespaces: r.config.FewNamespacesInMetrics || r.cluster.InFleet(),
+		Secrets:       eachStatus,
 	})
 }

@@ -39,6 +39,9 @@ type Config struct {
 	Audiences []string
 	// Workers is how many Secrets are handled at once.
 	Workers int
+	// FewNamespacesInMetrics names 5 namespaces of unhealthy Secrets instead of 50.
+	// It is for a process with very many Clusters.
+	FewNamespacesInMetrics bool
 }
 
 type requestor struct {

@@ -10,10 +10,10 @@ import (
 
 // Whoever writes Secrets chooses their targets and namespaces, so only some are named. The rest count under other.
 const (
-	maxTargets           = 500
-	maxNamespaces        = 50
-	maxNamespacesInFleet = 5 // for each target
-	other                = "(other)"
+	maxTargets    = 500
+	maxNamespaces = 50
+	fewNamespaces = 5 // for each target
+	other         = "(other)"
 )
 
 // Place says where a Secret belongs.
@@ -25,8 +25,9 @@ type Place struct {
 
 // UnhealthyConfig describes the metrics that say where the Secrets are that are Failing or Invalid.
 type UnhealthyConfig struct {
-	Prefix  string
-	InFleet bool
+	Prefix string
+	// FewNamespaces names fewer namespaces for each target, for a process with many targets.
+	FewNamespaces bool
 	// WithTarget adds the label "target". The fleet itself adds that to the series of a target's own controllers.
 	WithTarget bool
 	// Secrets yields every Secret, and is ranged over at each scrape.
@@ -91,8 +92,8 @@ func (c *unhealthyCollector) byPlace() map[Place][]Status {
 		byTarget[place.Target][place.Namespace] = append(byTarget[place.Target][place.Namespace], status)
 	}
 	namedNamespaces := maxNamespaces
-	if c.config.InFleet {
-		namedNamespaces = maxNamespacesInFleet
+	if c.config.FewNamespaces {
+		namedNamespaces = fewNamespaces
 	}
 	// Sorting makes each scrape, and each replica, name the same places.
 	bounded := map[Place][]Status{}

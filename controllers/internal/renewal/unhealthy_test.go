@@ -15,7 +15,7 @@ import (
 func unhealthySeries(t *testing.T, secrets map[Place]Status) map[string]float64 {
 	registry := prometheus.NewPedanticRegistry()
 	expect.NoError(t, registry.Register(NewUnhealthyCollector(UnhealthyConfig{
-		Prefix: "test", InFleet: true, WithTarget: true, Secrets: maps.All(secrets),
+		Prefix: "test", FewNamespaces: true, WithTarget: true, Secrets: maps.All(secrets),
 	})))
 	families, err := registry.Gather()
 	expect.NoError(t, err)
