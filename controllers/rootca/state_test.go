@@ -88,7 +88,8 @@ func TestPropertyOnlyABundleThatPassedGuardAndCanaryOverwritesNamespaces(t *test
 					t.Fatal("it writes the canary without a verdict from this sync")
 				case todo.action == askGuard:
 					o.verdict.outcome = rapid.SampledFrom([]outcome{safe, safe, unverified, locksOut, noAnswer}).Draw(t, "verdict")
-					if o.verdict.sampled = rapid.Bool().Draw(t, "sampled"); !o.verdict.passed() {
+					o.verdict.sampled = rapid.Bool().Draw(t, "sampled")
+					if !o.verdict.passed() {
 						o.verdict.inUse = rapid.SampledFrom(bundles).Filter(func(b *bundle.Bundle) bool { return b != wanted }).Draw(t, "in use")
 					}
 				case todo.action == writeCanary:

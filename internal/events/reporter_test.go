@@ -43,7 +43,8 @@ func pass(d time.Duration) {
 func stored(api *fakeapi.Server) int {
 	names := map[string]bool{}
 	for _, event := range api.Events() {
-		if event.Namespace = event.InvolvedObject.Namespace; fakeapi.Get(api, event) != nil {
+		event.Namespace = event.InvolvedObject.Namespace
+		if fakeapi.Get(api, event) != nil {
 			names[event.Name] = true
 		}
 	}

@@ -30,7 +30,8 @@ func TestPagesShrinkToTheSizeOfTheObjects(t *testing.T) {
 			limit = options.Limit
 			done, _ := strconv.Atoi(options.Continue)
 			page := &corev1.ConfigMapList{Items: slices.Repeat([]corev1.ConfigMap{item}, min(int(limit), total-done))}
-			if page.ResourceVersion = "7"; done+len(page.Items) < total {
+			page.ResourceVersion = "7"
+			if done+len(page.Items) < total {
 				page.Continue = strconv.Itoa(done + len(page.Items))
 			}
 			return page, nil

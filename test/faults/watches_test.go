@@ -70,7 +70,8 @@ func (t *truncated) Unwrap() http.ResponseWriter { return t.ResponseWriter }
 
 func (t *truncated) Write(data []byte) (int, error) {
 	n, err := t.ResponseWriter.Write(data[:min(len(data), t.left)])
-	if t.left -= n; err == nil && n < len(data) {
+	t.left -= n
+	if err == nil && n < len(data) {
 		_ = http.NewResponseController(t.ResponseWriter).Flush()
 		err = http.ErrAbortHandler
 	}

@@ -73,7 +73,8 @@ func (c *Cluster) DeleteSecret(t T, secret *corev1.Secret) {
 func (c *Cluster) WaitForNewToken(t T, secret *corev1.Secret, key, old string) (token string) {
 	t.Helper()
 	Eventually(t, "a new token in "+secret.Name, func() error {
-		if token = string(c.CurrentSecret(t, secret).Data[key]); token == "" || token == old {
+		token = string(c.CurrentSecret(t, secret).Data[key])
+		if token == "" || token == old {
 			return errors.New("there is none")
 		}
 		return nil

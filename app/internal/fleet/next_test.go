@@ -93,7 +93,8 @@ func (w *world) perform(s memberState, todo step) observation {
 		}
 		w.require(w.builtFrom == nil, "it builds a second instance")
 		w.require(via.Host == w.valid.Connection.Host, "it dials a server that the Secret no longer names")
-		if o.err = w.outcome(errAway, errMismatch, err401); o.err == nil {
+		o.err = w.outcome(errAway, errMismatch, err401)
+		if o.err == nil {
 			w.builtFrom = new(w.valid)
 			w.proven[loginOf(via)] = true
 			// The former token came in the same version of the Secret as the newest credentials, and vouches for it.
@@ -112,7 +113,8 @@ func (w *world) perform(s memberState, todo step) observation {
 		w.builtFrom, w.running = nil, false
 	case updateCredentials:
 		w.require(w.running, "it updates an instance that does not run")
-		if o.err = w.outcome(errMismatch, files.ErrUndecided); o.err == nil {
+		o.err = w.outcome(errMismatch, files.ErrUndecided)
+		if o.err == nil {
 			w.proven[loginOf(s.valid.Connection)] = true
 		}
 	case awaitLists:

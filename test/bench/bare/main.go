@@ -77,7 +77,8 @@ func list(ctx context.Context, client corev1client.ConfigMapsGetter) (namespaces
 		for _, configMap := range page.Items {
 			namespaces = append(namespaces, configMap.Namespace)
 		}
-		if options.Continue = page.Continue; page.Continue == "" {
+		options.Continue = page.Continue
+		if page.Continue == "" {
 			return namespaces, page.ResourceVersion, nil
 		}
 	}

@@ -44,7 +44,8 @@ func TestBatchesKeepTheOrderAndHoldLittle(t *testing.T) {
 		writes := 0
 		for buffer := make([]byte, len(sent)); ; writes++ {
 			n, err := far.Read(buffer)
-			if received = append(received, buffer[:n]...); errors.Is(err, io.EOF) {
+			received = append(received, buffer[:n]...)
+			if errors.Is(err, io.EOF) {
 				break
 			}
 			synctest.Wait()
