@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -117,4 +118,36 @@ func TestARebuiltTargetIsAdoptedUnderItsOldName(t *testing.T) {
 	rebuilt.Consent(t, "default", "deployer", home.namespace+"/*")
 	plain := harness.KubeconfigRequest(home.namespace, "plain", "", "")
 	assert.Equal(t, user, rebuilt.WhoIs(t, home.WaitForKubeconfig(t, plain, rebuilt.CA.PEM).BearerToken))
+}
+
+func TestAJoinAtANewAddressMovesEveryKubeconfigThere(t *testing.T) {
+	t.Parallel()
+	home, target := asHome(t), inOwnCluster(t)
+	apps, joined := target.Namespace(t), home.joinedSecret()
+	asAdmin, asCaller := harness.Proxy(t, target.config), harness.Proxy(t, target.WithToken(""))
+	former := target.behind(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer the-fronts-own" {
+			asCaller.ServeHTTP(w, r)
+			return
+		}
+		r.Header.Del("Authorization")
+		asAdmin.ServeHTTP(w, r)
+	})
+	home.join(t, 0, former, "--issue-from="+apps)
+	d := home.startIssuer(t)
+	c := newConsumers(t, home, target, home.namespace+"/edge", apps)
+	awaitAddress := func(address string) {
+		for _, request := range append(c.requests(), joined) {
+			harness.Eventually(t, "the address in "+request.Name, func() error {
+				return harness.Equal(home.WaitForKubeconfig(t, request, target.CA.PEM).Host, address)
+			})
+		}
+		d.WaitForMetric(t, 4, issuerSecrets, "state=fresh")
+	}
+	awaitAddress(former.config.Host)
+
+	// Both addresses answer, so the issuer at the former address could undo the join.
+	home.join(t, 0, target)
+	awaitAddress(target.URL)
+	c.callAll()
 }
