@@ -65,7 +65,14 @@ func vagueCaller(credential *Credential) (caller auditlog.Caller, exists bool) {
 
 func (c *Credential) setUse(use auditlog.Use) {
 	c.Use = &use
-	c.LastUsed, c.UsedBy = describe(use)
+	lastUsed, usedBy := describe(use)
+	// A legacy token's label may know of a later day than an old log does.
+	labelled, err := time.Parse(time.DateOnly, c.LastUsed)
+	if err == nil && labelled.After(use.Last) {
+		c.UsedBy = usedBy + ", at " + lastUsed
+		return
+	}
+	c.LastUsed, c.UsedBy = lastUsed, usedBy
 }
 
 func describe(use auditlog.Use) (lastUsed, usedBy string) {

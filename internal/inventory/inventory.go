@@ -168,6 +168,8 @@ func Unreadable(source string, err error) Unknown {
 	reason := strings.ReplaceAll(err.Error(), "\n", "; ")
 	if apierrors.IsForbidden(err) {
 		reason = NotPermitted + ": " + reason
+	} else if apierrors.IsUnauthorized(err) {
+		reason = "the API server rejects the credential with 401: log in again, or give another kubeconfig"
 	}
 	return Unknown{Source: source, Reason: reason, Failed: true}
 }

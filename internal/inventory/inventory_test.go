@@ -10,6 +10,7 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/internal/auditlog"
@@ -167,6 +168,26 @@ func TestALogWithTooManyTokensIsReadAndCallsNoneIdle(t *testing.T) {
 	expectGap(t, inv, "summed up by account")
 	expect.Equal(t, "used by", at(t, inv, "apps/holder, token").UsedBy,
 		"192.0.2.7 tool/1, with this or another credential of the user")
+}
+
+func TestAnOldLogDoesNotHideALaterUse(t *testing.T) {
+	use := auditlog.Use{Last: time.Date(2026, 3, 4, 5, 0, 0, 0, time.UTC), Address: "192.0.2.7"}
+	for label, want := range map[string]string{
+		"2026-03-04": "2026-03-04T05:00:00Z by 192.0.2.7",
+		"2026-03-05": "2026-03-05 by 192.0.2.7, at 2026-03-04T05:00:00Z",
+	} {
+		credential := &Credential{LastUsed: label}
+		credential.setUse(use)
+		expect.Equal(t, label, credential.LastUsed+" by "+credential.UsedBy, want)
+	}
+}
+
+func TestARejectedCredentialGetsItsCure(t *testing.T) {
+	f := newFixture(t)
+	f.api.Fail("list", "secrets", apierrors.NewUnauthorized("Unauthorized"))
+	inv := New(f.clients(), Options{})
+	expect.Error(t, inv.Read(t.Context(), Secrets), "Unauthorized")
+	expectGap(t, inv, "401: log in again")
 }
 
 func TestAuditLogsAddTheLastUseAndTheCallersThatNoSourceKnows(t *testing.T) {
