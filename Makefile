@@ -11,6 +11,8 @@ E2E_FLAGS ?=
 E2E_PACKAGES ?= ./harness ./e2e ./deploy ./image ./bench
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_PARALLEL ?= 4
+# The tests on real nodes that every change must pass. test-runbook runs the others.
+NODE_TESTS := ^TestTheGates
 # The versions of Kubernetes that test-all goes through. hack/program.sh pins them.
 K8S_VERSIONS := 1.30 1.34 1.37
 
@@ -28,7 +30,7 @@ manual = go -C hack build -o ../bin/manual ./manual && bin/manual
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install image test test-unit test-e2e test-version test-node test-all faults bench demo generate
+.PHONY: help build install image test test-unit test-e2e test-version test-node test-runbook test-all faults bench demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-manual verify-released
 
 help: ## List the targets
@@ -65,22 +67,29 @@ test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.
 test-version: ## Run only the end-to-end tests that depend on the version of Kubernetes (K8S as above)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES=./e2e e2e_selection=--version-dependent
 
-test-node: build ## Rotate a real kubeadm node's CA by the runbook (needs root; about 10 minutes)
+test-node: node_selection = -run='$(NODE_TESTS)'
+test-node: ## Test check-rotation through a CA rotation on five real kubeadm nodes (needs root; about 11 minutes)
+
+test-runbook: node_selection = -skip='$(NODE_TESTS)'
+test-runbook: ## Paste the kubeadm runbook, and its way back, on clusters of one real node (needs root; about 15 minutes)
+
+test-node test-runbook: build
 	$(call fetch,etcd kube-apiserver helm kubectl)
-	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" hack/e2e.sh -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
+	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" \
+		hack/e2e.sh $(node_selection) -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
 
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
 
 # The seed is random unless FAULTS_SEED is set. All versions get the same seed.
-test-all: verify test-unit ## Run everything but bench: verify, all tests and faults on every version, test-node and the demo
+test-all: verify test-unit ## Run everything but bench: verify, all tests and faults on every version, real nodes and the demo
 	@export FAULTS_SEED=$${FAULTS_SEED:-$$(od -An -N4 -tu4 /dev/urandom | tr -d ' ')}; \
 	for version in $(K8S_VERSIONS); do \
 		echo "Testing with K8S=$$version FAULTS_SEED=$$FAULTS_SEED"; \
 		$(MAKE) --no-print-directory test-e2e faults K8S=$$version || \
 			{ echo "Failed with K8S=$$version FAULTS_SEED=$$FAULTS_SEED" >&2; exit 1; }; \
 	done
-	@$(MAKE) --no-print-directory test-node demo DEMO_ONCE=1
+	@$(MAKE) --no-print-directory test-node test-runbook demo DEMO_ONCE=1
 
 bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about an hour)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)

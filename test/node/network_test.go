@@ -28,7 +28,7 @@ func TestOnlyPublisherStartsBeforeThePodNetwork(t *testing.T) {
 	n.paste("Prepare")
 	n.run("~/ca-rotation/step kcm_flags 'controllers=*,-root-ca-cert-publisher'")
 	n.run("mv /etc/cni/net.d/pods.conflist /etc/cni/saved")
-	n.await("kubectl get node node -o jsonpath={.spec.taints} | grep not-ready")
+	n.await("kubectl get node cp1 -o jsonpath={.spec.taints} | grep not-ready")
 	n.run("kubectl create namespace network && kubectl create namespace credkeeper")
 	n.await("kubectl apply -f - <<< '" + cniAgent + "'")
 	n.await("kubectl -n network get events --field-selector reason=FailedMount | grep kube-root-ca.crt")
@@ -42,7 +42,7 @@ func TestOnlyPublisherStartsBeforeThePodNetwork(t *testing.T) {
 
 	n.run(install + ",hostNetwork=true,apiServer.host=192.0.2.1 --wait")
 	n.await("kubectl -n network wait pod/cni-agent --for=condition=Ready --timeout=0")
-	n.await("kubectl wait node/node --for=condition=Ready --timeout=0")
+	n.await("kubectl wait node/cp1 --for=condition=Ready --timeout=0")
 	t.Log("An upgrade works although the one node has the port only once.")
 	n.run(install + ",hostNetwork=true,apiServer.host=192.0.2.1,podLabels.upgraded=yes --wait")
 	assert.NotEmpty(t, n.run("kubectl -n credkeeper get pods --selector upgraded --field-selector status.phase=Running -o name"))

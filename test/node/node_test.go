@@ -1,15 +1,10 @@
-// Package node tests the image, the chart and docs/guides/kubeadm.md on a real kubeadm node.
 package node
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -17,144 +12,97 @@ import (
 	"github.com/credkeeper/credkeeper/test/harness"
 )
 
-// The Deployments of workloads.yaml.
-const (
-	rereads   = "rereads"
-	readsOnce = "reads-once"
-)
-
 // patience covers a static pod's restart, or the kubelet's delivery of a volume, on a busy machine.
 const patience = 4 * time.Minute
 
-// node is a cluster of one, in namespaces of its own.
+// node is one machine of a cluster. It has its own /etc, /var/lib, /var/log and home, and shares the other files.
 type node struct {
-	t         *testing.T
-	dir, path string
+	*cluster
+	name string
 }
 
-// startNode starts a node with credkeeper's image and the workloads.
-func startNode(t *testing.T) *node {
-	t.Helper()
-	n := &node{t: t, dir: filepath.Join(t.TempDir(), "node"), path: filepath.Dir(harness.Binary(t))}
-	for _, program := range []string{"etcd", "kube-apiserver", "kubectl", "helm"} {
-		n.path += ":" + filepath.Dir(harness.Program(t, program))
-	}
-	n.path += ":" + os.Getenv("PATH")
-	n.must(n.script("check"))
-	caller, image := filepath.Join(t.TempDir(), "caller"), harness.Image(t)
-	build := exec.CommandContext(t.Context(), "go", "build", "-o", caller, "./caller")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	output, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", output)
+// node returns the machine with a name such as cp2 or w3, which need not have been started.
+func (c *cluster) node(name string) *node { return &node{cluster: c, name: name} }
 
-	t.Cleanup(func() {
-		if t.Failed() {
-			state, _ := n.try("kubectl get pods,events -A --request-timeout=10s | tail -60; tail -20 /var/log/kubelet.log /var/log/containers/credkeeper*")
-			t.Log(state)
-		}
-		n.must(n.script("down"))
-	})
-	n.must(n.script("up"))
-	n.must(n.script("image", "localhost/caller:1", caller))
-	n.must(n.script("run", "ctr", "images", "import", image))
-	n.run("kubectl apply -f test/node/workloads.yaml")
-	n.awaitCalls(rereads, readsOnce)
-	return n
-}
+// address returns the node's IP address.
+func (n *node) address() string { return "192.0.2." + n.name[len(n.name)-1:] }
 
-func (n *node) script(verb string, args ...string) (string, error) {
-	// This must also work during the clean-up, when the test's context has ended.
-	command := exec.Command(filepath.Join(harness.Root(n.t), "test", "node", "node.sh"), append([]string{verb, n.dir}, args...)...)
-	command.Dir, command.Env = harness.Root(n.t), []string{"PATH=" + n.path}
-	output, err := command.CombinedOutput()
-	return string(output), err
-}
+// home returns the path of the node's ~, which is valid on every node and for the test.
+func (n *node) home() string { return filepath.Join(n.dir, n.name) }
 
-func (n *node) must(output string, err error) string {
+// stop cuts the node's power.
+func (n *node) stop() {
 	n.t.Helper()
-	require.NoError(n.t, err, output)
-	return output
+	n.must(n.script("stop", n.name))
 }
 
-// try runs shell commands on the node, in the checkout.
+// start boots a stopped node, or a new machine that has not joined.
+func (n *node) start() {
+	n.t.Helper()
+	n.must(n.script("start", n.name))
+}
+
+// join boots a new machine, joins it with a new token, and waits until it is Ready.
+func (n *node) join() {
+	n.t.Helper()
+	n.must(n.script("join", n.name))
+}
+
+// try runs shell commands on the node, in the checkout, and returns their standard output.
+// An error holds all that they printed.
 func (n *node) try(commands string) (string, error) {
-	return n.script("run", "bash", "-eo", "pipefail", "-c", commands)
+	return n.script("run", n.name, "bash", "-eo", "pipefail", "-c", commands)
 }
 
+// run is try for commands that must succeed.
 func (n *node) run(commands string) string {
 	n.t.Helper()
 	return n.must(n.try(commands))
 }
 
+// await repeats shell commands until they succeed.
 func (n *node) await(commands string) {
 	n.t.Helper()
-	harness.EventuallyWithin(n.t, patience, commands, func() error {
-		output, err := n.try(commands + " || { sleep 1; false; }")
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, output)
-		}
-		return nil
+	n.eventually(commands, func() error {
+		_, err := n.try(commands)
+		return err
 	})
 }
 
-var shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```$")
-
-// paste runs the blocks under some headings of the runbook, as they stand there.
-func (n *node) paste(headings ...string) {
+// awaitFailure repeats shell commands until they fail with a message.
+func (n *node) awaitFailure(commands, message string) {
 	n.t.Helper()
-	page, err := os.ReadFile(filepath.Join(harness.Root(n.t), "docs", "guides", "kubeadm.md"))
-	require.NoError(n.t, err)
-	for _, heading := range headings {
-		_, section, _ := strings.Cut(string(page), "## "+heading+"\n")
-		section, _, _ = strings.Cut(section, "\n##")
-		blocks := shellBlock.FindAllStringSubmatch(section, -1)
-		require.NotEmpty(n.t, blocks, "the runbook has no blocks under %q", heading)
-		started := time.Now()
-		for _, block := range blocks {
-			n.run(block[1])
+	n.eventually(commands+" to fail with: "+message, func() error {
+		_, err := n.try(commands)
+		switch {
+		case err == nil:
+			return errors.New("it succeeds")
+		case strings.Contains(err.Error(), message):
+			return nil
 		}
-		n.t.Logf("%s: %v", heading, time.Since(started).Round(time.Second))
-	}
+		return err
+	})
+}
+
+// eventually waits until check returns nil. It tries only once a second, since a check here starts programs.
+func (c *cluster) eventually(what string, check func() error) {
+	c.t.Helper()
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	harness.EventuallyWithin(c.t, patience, what, func() error {
+		err := check()
+		if err != nil {
+			<-tick.C
+		}
+		return err
+	})
 }
 
 // log returns a file of the node's /var/log, or "" if there is none yet.
 func (n *node) log(name string) string {
-	content, err := os.ReadFile(filepath.Join(n.dir, "var", "log", name))
+	content, err := os.ReadFile(filepath.Join(n.home(), "var", "log", name))
 	if !errors.Is(err, os.ErrNotExist) {
 		require.NoError(n.t, err)
 	}
 	return string(content)
-}
-
-func (n *node) calls(caller string) string { return n.log(filepath.Join("calls", caller)) }
-
-// awaitCalls waits for several good calls in a row from each caller, from now on.
-func (n *node) awaitCalls(callers ...string) {
-	n.t.Helper()
-	for _, caller := range callers {
-		before := len(n.calls(caller))
-		harness.EventuallyWithin(n.t, patience, "good calls from "+caller, func() error {
-			return harness.Equal(strings.HasSuffix(n.calls(caller)[before:], strings.Repeat("ok\n", 4)), true)
-		})
-	}
-}
-
-// discover runs kubeadm's discovery with a new token, as a node does when it joins.
-func (n *node) discover(limit time.Duration) (string, error) {
-	return n.try(fmt.Sprintf(`join=$(kubeadm token create --print-join-command)
-		timeout %.0f ${join/kubeadm join/kubeadm join phase preflight} --ignore-preflight-errors=all --v=1`, limit.Seconds()))
-}
-
-// restartAPIServer ends every open connection, which would hide a lockout.
-func (n *node) restartAPIServer() {
-	n.t.Helper()
-	n.run("~/ca-rotation/step restart kube-apiserver")
-	n.awaitCalls(rereads, readsOnce)
-	for _, lease := range []string{"kube-node-lease/node", "kube-system/kube-controller-manager", "kube-system/kube-scheduler", "kube-system/credkeeper"} {
-		namespace, name, _ := strings.Cut(lease, "/")
-		renewed := "kubectl -n " + namespace + " get lease " + name + " -o jsonpath={.spec.renewTime}"
-		n.await(fmt.Sprintf(`now=$(%s) && [[ $now != %q ]]`, renewed, n.run(renewed)))
-	}
-	// This takes the API server's client certificate to the kubelet.
-	n.await("kubectl logs deployment/" + rereads)
 }

@@ -14,30 +14,46 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
+
+	"sigs.k8s.io/yaml"
 )
 
-const serviceAccount = "/var/run/secrets/kubernetes.io/serviceaccount/"
+// client holds what a call needs.
+type client struct {
+	server       string
+	ca, token    []byte
+	certificates []tls.Certificate
+}
 
 func main() {
-	rereads := flag.Bool("reread", false, "Read the CA for each call, and not only at the start.")
+	account := flag.String("account", "/var/run/secrets/kubernetes.io/serviceaccount", "The directory with ca.crt and token.")
+	rereads := flag.Bool("reread", false, "Read the account's CA for each call, and not only at the start.")
+	kubeconfig := flag.String("kubeconfig", "", "A kubeconfig of kubeadm's to read once, in place of the account.")
+	interval := flag.Duration("interval", 250*time.Millisecond, "The pause between two calls.")
 	path := flag.String("log", "", "The file for the outcomes.")
 	flag.Parse()
 	out, err := os.OpenFile(*path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	if err != nil {
 		log.Fatal(err)
 	}
+	c := client{server: "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))}
+	if *kubeconfig != "" {
+		if err := c.readKubeconfig(*kubeconfig); err != nil {
+			log.Fatal(err)
+		}
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	var ca, token []byte
-	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
-		if ca == nil || *rereads {
-			ca = reread("ca.crt", ca)
+	for ; ctx.Err() == nil; time.Sleep(*interval) {
+		if c.ca == nil || *rereads {
+			c.ca = reread(filepath.Join(*account, "ca.crt"), c.ca)
 		}
-		token = reread("token", token)
+		c.token = reread(filepath.Join(*account, "token"), c.token)
 		outcome := "ok"
-		if err := call(ca, token); err != nil {
+		if err := c.call(); err != nil {
 			outcome = fmt.Sprint("failed ", time.Now().Format(time.TimeOnly), " ", err)
 		}
 		_, _ = fmt.Fprintln(out, outcome)
@@ -45,25 +61,57 @@ func main() {
 }
 
 // reread keeps the last content on a failure, as client-go does. A read can meet the kubelet's swap of the volume.
-func reread(name string, last []byte) []byte {
-	content, err := os.ReadFile(serviceAccount + name)
+func reread(path string, last []byte) []byte {
+	content, err := os.ReadFile(path)
 	if err != nil {
 		return last
 	}
 	return content
 }
 
-func call(ca, token []byte) error {
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
-	server := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
-	request, err := http.NewRequest(http.MethodGet, "https://"+server+"/api", nil)
+// readKubeconfig takes the server, the CA and the client certificate from a kubeconfig that embeds one of each.
+// It does without client-go, to keep small an image that every node imports.
+func (c *client) readKubeconfig(path string) error {
+	var config struct {
+		Clusters [1]struct {
+			Cluster struct {
+				Server string
+				CA     []byte `json:"certificate-authority-data"`
+			}
+		}
+		Users [1]struct {
+			User struct {
+				Certificate []byte `json:"client-certificate-data"`
+				Key         []byte `json:"client-key-data"`
+			}
+		}
+	}
+	content, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Authorization", "Bearer "+string(token))
-	client := http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots}}}
-	response, err := client.Do(request)
+	if err := yaml.Unmarshal(content, &config); err != nil {
+		return err
+	}
+	certificate, err := tls.X509KeyPair(config.Users[0].User.Certificate, config.Users[0].User.Key)
+	c.server = config.Clusters[0].Cluster.Server
+	c.ca = config.Clusters[0].Cluster.CA
+	c.certificates = []tls.Certificate{certificate}
+	return err
+}
+
+func (c *client) call() error {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(c.ca)
+	request, err := http.NewRequest(http.MethodGet, c.server+"/api", nil)
+	if err != nil {
+		return err
+	}
+	if c.token != nil {
+		request.Header.Set("Authorization", "Bearer "+string(c.token))
+	}
+	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: c.certificates}}
+	response, err := (&http.Client{Timeout: 30 * time.Second, Transport: transport}).Do(request)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,7 @@
 package node
 
 import (
-	"encoding/json"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -9,9 +9,36 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/credkeeper/credkeeper/test/harness"
 )
+
+// startNode starts a cluster of one node, with the callers of testdata/callers.yaml.
+func startNode(t *testing.T) *node {
+	t.Helper()
+	n := startCluster(t, clusterConfig{}).node("cp1")
+	n.run("kubectl apply -f test/node/testdata/callers.yaml")
+	n.awaitCalls(rereads, readsOnce)
+	return n
+}
+
+// discover runs kubeadm's discovery with a new token, as a node does when it joins.
+func (n *node) discover(limit time.Duration) (string, error) {
+	return n.try(fmt.Sprintf(`join=$(kubeadm token create --print-join-command)
+		timeout %.0f ${join/kubeadm join/kubeadm join phase preflight} --ignore-preflight-errors=all --v=1 2>&1`, limit.Seconds()))
+}
+
+// restartAPIServer ends every open connection, which would hide a lockout.
+func (n *node) restartAPIServer() {
+	n.t.Helper()
+	n.run("~/ca-rotation/step restart kube-apiserver")
+	n.awaitCalls(rereads, readsOnce)
+	for _, lease := range []string{"kube-node-lease/cp1", "kube-system/kube-controller-manager", "kube-system/kube-scheduler", "kube-system/credkeeper"} {
+		namespace, name, _ := strings.Cut(lease, "/")
+		renewed := "kubectl -n " + namespace + " get lease " + name + " -o jsonpath={.spec.renewTime}"
+		n.await(fmt.Sprintf(`now=$(%s) && [[ $now != %q ]]`, renewed, n.run(renewed)))
+	}
+	// This takes the API server's client certificate to the kubelet.
+	n.await("kubectl logs deployment/" + rereads)
+}
 
 // servedBy succeeds if a CA of the runbook's alone verifies the API server.
 func servedBy(ca string) string {
@@ -49,35 +76,6 @@ func TestTheRunbookRotatesTheCAWithNoFailedCall(t *testing.T) {
 	n.must(n.discover(2 * time.Minute))
 }
 
-// blocked returns the offenders that check-rotation finds before the switch, by check.
-func (n *node) blocked() map[string][]string {
-	n.t.Helper()
-	output, err := n.try("~/ca-rotation/step check switch -o json 2> /dev/null")
-	require.Error(n.t, err, output)
-	var report struct {
-		Checks []struct {
-			Name, Status string
-			Items        []struct{ Name string }
-		}
-	}
-	require.NoError(n.t, json.Unmarshal([]byte(output), &report), output)
-	offenders := map[string][]string{}
-	for _, check := range report.Checks {
-		for _, item := range check.Items {
-			require.Equal(n.t, "blocked", check.Status, output)
-			offenders[check.Name] = append(offenders[check.Name], item.Name)
-		}
-	}
-	return offenders
-}
-
-func (n *node) awaitLockout(caller string) {
-	n.t.Helper()
-	harness.Eventually(n.t, caller+" to be locked out", func() error {
-		return harness.Equal(strings.Contains(n.calls(caller), "certificate signed by unknown authority"), true)
-	})
-}
-
 func TestSkippedStepsBreakThingsAndEveryWayBackWorks(t *testing.T) {
 	t.Parallel()
 	n := startNode(t)
@@ -98,11 +96,14 @@ func TestSkippedStepsBreakThingsAndEveryWayBackWorks(t *testing.T) {
 	// An annotation makes the kubelet sync the pod now, so that its next sync is a minute away.
 	n.run("kubectl annotate pods --selector app=" + rereads + " synced=now")
 	n.run("~/ca-rotation/step publish old new")
-	offenders := n.blocked()
-	assert.Contains(t, offenders["settle"], "default")
-	assert.Equal(t, []string{"default/deployment/" + readsOnce}, offenders["pods"])
-	assert.Equal(t, []string{"kube-public/cluster-info"}, offenders["cluster-info"])
-	assert.Empty(t, offenders["namespaces"])
+	early := n.verdictOf("~/ca-rotation/step check switch")
+	assert.Equal(t, "blocked", early.check("settle").Status, early)
+	assert.Contains(t, early.check("settle").names(), "default")
+	assert.Equal(t, "blocked", early.check("pods").Status, early)
+	assert.Equal(t, []string{"default/deployment/" + readsOnce, "kube-system/daemonset/kube-proxy"}, early.check("pods").names())
+	assert.Equal(t, "blocked", early.check("cluster-info").Status, early)
+	assert.Equal(t, []string{"kube-public/cluster-info"}, early.check("cluster-info").names())
+	assert.Equal(t, "ok", early.check("namespaces").Status, early)
 
 	n.run("~/ca-rotation/step serve_from new")
 	n.awaitLockout(rereads) // That is settle: it rereads a file that has not changed yet.
@@ -119,9 +120,8 @@ func TestSkippedStepsBreakThingsAndEveryWayBackWorks(t *testing.T) {
 	n.run("helm upgrade credkeeper deploy/chart --namespace credkeeper --reuse-values --wait --set rootCA.clusterInfo=true")
 	n.run("~/ca-rotation/step restart_workloads switch && ~/ca-rotation/step check switch --timeout 5m")
 	n.paste("Switch the API servers")
-	output, err = n.try("~/ca-rotation/step trust new")
-	require.Error(t, err)
-	assert.Contains(t, output, "is from another CA")
+	_, err = n.try("~/ca-rotation/step trust new")
+	require.ErrorContains(t, err, "is from another CA")
 	n.paste("Replace pki/ca and the client certificates", "Drop the old CA")
 	n.paste("From the drop", "From the client certificates", "From the switch", "From trusting both", "From the takeover")
 	n.restartAPIServer()
