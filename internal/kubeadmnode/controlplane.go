@@ -8,6 +8,8 @@ type fileFlag struct {
 	role nodereport.Role
 	// readOnce is set if the program reads the file only at its start.
 	readOnce bool
+	// keyFlag names the key of a certificate that a rotation replaces.
+	keyFlag string
 }
 
 const kubeletCAFlag = "kubelet-certificate-authority"
@@ -17,9 +19,9 @@ var controlPlaneFlags = map[string][]fileFlag{
 	"kube-apiserver": {
 		{name: "client-ca-file", role: nodereport.ClusterCA},
 		{name: "requestheader-client-ca-file", role: nodereport.OtherPKI},
-		{name: "tls-cert-file", role: nodereport.OtherPKI},
+		{name: "tls-cert-file", role: nodereport.OtherPKI, keyFlag: "tls-private-key-file"},
 		{name: "tls-sni-cert-key", role: nodereport.OtherPKI},
-		{name: "kubelet-client-certificate", role: nodereport.OtherPKI},
+		{name: "kubelet-client-certificate", role: nodereport.OtherPKI, keyFlag: "kubelet-client-key"},
 		{name: "proxy-client-cert-file", role: nodereport.OtherPKI},
 		{name: "etcd-certfile", role: nodereport.OtherPKI},
 		{name: "etcd-cafile", role: nodereport.OtherPKI, readOnce: true},
@@ -28,11 +30,11 @@ var controlPlaneFlags = map[string][]fileFlag{
 		{name: "service-account-signing-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
 	},
 	"kube-controller-manager": append([]fileFlag{
-		{name: "cluster-signing-cert-file", role: nodereport.OtherPKI},
-		{name: "cluster-signing-kubelet-client-cert-file", role: nodereport.OtherPKI},
-		{name: "cluster-signing-kubelet-serving-cert-file", role: nodereport.OtherPKI},
-		{name: "cluster-signing-kube-apiserver-client-cert-file", role: nodereport.OtherPKI},
-		{name: "cluster-signing-legacy-unknown-cert-file", role: nodereport.OtherPKI},
+		signerFlag("cluster-signing-"),
+		signerFlag("cluster-signing-kubelet-client-"),
+		signerFlag("cluster-signing-kubelet-serving-"),
+		signerFlag("cluster-signing-kube-apiserver-client-"),
+		signerFlag("cluster-signing-legacy-unknown-"),
 		{name: "root-ca-file", role: nodereport.OtherPKI, readOnce: true},
 		{name: "service-account-private-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
 	}, apiClientFlags...),
@@ -52,5 +54,10 @@ var apiClientFlags = []fileFlag{
 	{name: "authorization-kubeconfig", role: nodereport.Kubeconfig, readOnce: true},
 	{name: "client-ca-file", role: nodereport.OtherPKI},
 	{name: "requestheader-client-ca-file", role: nodereport.OtherPKI},
-	{name: "tls-cert-file", role: nodereport.OtherPKI},
+	{name: "tls-cert-file", role: nodereport.OtherPKI, keyFlag: "tls-private-key-file"},
+}
+
+// signerFlag returns the flag for one of kube-controller-manager's signing certificates.
+func signerFlag(prefix string) fileFlag {
+	return fileFlag{name: prefix + "cert-file", role: nodereport.OtherPKI, keyFlag: prefix + "key-file"}
 }

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 )
 
@@ -19,7 +22,13 @@ type staticPod struct {
 	mounts                    []hostMount
 	// named are the files in the flags of one of kubeadm's own pods.
 	named []namedFile
+	// apiAddress is where an API server listens, as host:port.
+	apiAddress        string
+	gracePeriod       time.Duration
+	hasInitContainers bool
 }
+
+func (p staticPod) fullName() string { return p.namespace + "/" + p.name }
 
 // hostMount is a file or a directory of the node, as one container sees it.
 type hostMount struct {
@@ -32,6 +41,8 @@ type hostMount struct {
 type namedFile struct {
 	fileFlag
 	path string
+	// keyPath is set for a certificate whose key another flag names.
+	keyPath string
 }
 
 // readStaticPods reads the manifests in the kubelet's staticPodPath, which is a directory or one file.
@@ -73,13 +84,21 @@ func parseManifest(content []byte) (staticPod, error) {
 		return staticPod{}, errors.New("it is not a valid manifest of a pod")
 	}
 	pod := staticPod{namespace: cmp.Or(manifest.Namespace, metav1.NamespaceDefault), name: manifest.Name}
+	graceSeconds := ptr.Deref(manifest.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	pod.gracePeriod = time.Duration(graceSeconds) * time.Second
+	pod.hasInitContainers = len(manifest.Spec.InitContainers) > 0
 	for _, container := range slices.Concat(manifest.Spec.InitContainers, manifest.Spec.Containers) {
 		var fileFlags []fileFlag
 		if pod.namespace == metav1.NamespaceSystem && container.Name == pod.name {
 			fileFlags = controlPlaneFlags[pod.name]
 		}
 		mounts := hostMounts(container, manifest.Spec.Volumes)
-		named, flagErr := namedFiles(parseFlags(slices.Concat(container.Command, container.Args)), fileFlags, mounts)
+		flags := parseFlags(slices.Concat(container.Command, container.Args))
+		if pod.fullName() == apiServerPod && container.Name == pod.name {
+			host := flags.value("advertise-address", "127.0.0.1")
+			pod.apiAddress = net.JoinHostPort(host, flags.value("secure-port", "6443"))
+		}
+		named, flagErr := namedFiles(flags, fileFlags, mounts)
 		err = cmp.Or(err, flagErr)
 		// A container that names no file, as when a shell starts the program, may read any that it mounts.
 		for i := range mounts {
@@ -109,8 +128,10 @@ func hostMounts(container corev1.Container, volumes []corev1.Volume) (mounts []h
 func namedFiles(flags commandFlags, fileFlags []fileFlag, mounts []hostMount) (named []namedFile, err error) {
 	for _, flag := range fileFlags {
 		for _, value := range flags[flag.name] {
+			key := flags.value(flag.keyFlag, "")
 			if flag.name == "tls-sni-cert-key" {
-				value, _, _ = strings.Cut(value, ",") // The key and the domains follow.
+				value, key, _ = strings.Cut(value, ",")
+				key, _, _ = strings.Cut(key, ":") // The domains follow.
 			}
 			if value == "" {
 				continue
@@ -120,7 +141,11 @@ func namedFiles(flags commandFlags, fileFlags []fileFlag, mounts []hostMount) (n
 				err = fmt.Errorf("its --%s names a file that is in no hostPath volume", flag.name)
 				continue
 			}
-			named = append(named, namedFile{fileFlag: flag, path: onNode})
+			file := namedFile{fileFlag: flag, path: onNode}
+			if key != "" {
+				file.keyPath = pathOnNode(mounts, path.Join("/", key))
+			}
+			named = append(named, file)
 		}
 	}
 	return named, err

@@ -1,5 +1,6 @@
-// Package kubeadmnode reads a kubeadm node: its files, its static pods and its kubelet. All paths are as the node
-// sees them, and are looked up below a root directory, /proc included. The daemon must not import this package.
+// Package kubeadmnode reads a kubeadm node, and takes it through the steps of a rotation: its files, its static pods
+// and its kubelet. All paths are as the node sees them, and are looked up below a root directory, /proc included.
+// The daemon must not import this package.
 package kubeadmnode
 
 import (
@@ -29,6 +30,7 @@ const (
 type Node struct {
 	root rootDir
 	now  func() time.Time
+	host host
 }
 
 // Open returns the node whose file system is at root. It fails if that is no kubeadm node, or may not be read.
@@ -37,7 +39,7 @@ func Open(root string) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	node := &Node{root: rootDir(absolute), now: time.Now}
+	node := &Node{root: rootDir(absolute), now: time.Now, host: realHost{rootDir(absolute)}}
 	if !slices.ContainsFunc([]string{kubeletKubeconfig, kubeadmFlagsFile}, node.root.mayExist) {
 		return nil, fmt.Errorf("%s is not the root of a kubeadm node, since it has neither %s nor %s: "+
 			"run this on a node, or give the node's file system as --root", root, kubeletKubeconfig, kubeadmFlagsFile)

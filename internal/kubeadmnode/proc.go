@@ -29,6 +29,9 @@ type process struct {
 	// name is the program's name, as the kernel keeps it.
 	name    string
 	started time.Time
+	// pid and sinceBoot together identify the process.
+	pid       int
+	sinceBoot time.Duration
 	// args is set only for the node's own kubelet.
 	args []string
 	// podUID and cgroup are set only for a process in a pod. Each container has a cgroup of its own.
@@ -37,6 +40,10 @@ type process struct {
 
 // processes are sorted by their start, oldest first.
 type processes []process
+
+func (p process) is(other process) bool { return p.pid == other.pid && p.sinceBoot == other.sinceBoot }
+
+func (all processes) has(wanted process) bool { return slices.ContainsFunc(all, wanted.is) }
 
 // readProcesses lists the node's processes. If it fails for some, it also returns the others.
 func (n *Node) readProcesses() (processes, error) {
@@ -92,7 +99,8 @@ func readProcess(proc fs.FS, pid string, booted time.Time) (process, error) {
 	if err != nil {
 		return process{}, err
 	}
-	found := process{name: name, started: booted.Add(sinceBoot)}
+	found := process{name: name, started: booted.Add(sinceBoot), sinceBoot: sinceBoot}
+	found.pid, _ = strconv.Atoi(pid) // The caller has passed over all other names.
 	found.podUID, found.cgroup = parseCgroups(string(cgroups))
 	if name == "kubelet" && !inNestedNamespace(proc, pid) {
 		commandLine, err := fs.ReadFile(proc, path.Join(pid, "cmdline"))

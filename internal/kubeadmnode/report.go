@@ -7,11 +7,19 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/certfacts"
 	"github.com/credkeeper/credkeeper/internal/nodereport"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
 // Report reads the node. It changes nothing, and lists in the report whatever it cannot read.
 // If nodeName is empty, the name comes from the kubelet's client certificate, and stays empty if that does not tell.
 func (n *Node) Report(nodeName string) *nodereport.Report {
+	_, report := n.survey(nodeName)
+	return report
+}
+
+// survey returns a report, and what it was made from.
+func (n *Node) survey(nodeName string) (*survey, *nodereport.Report) {
 	report := &nodereport.Report{Version: nodereport.Version, Taken: n.now().UTC()}
 	s := &survey{root: n.root}
 	// Processes are read before files, so that a restart in between cannot hide a change.
@@ -22,6 +30,7 @@ func (n *Node) Report(nodeName string) *nodereport.Report {
 	pods := s.readStaticPods(settings.staticPodPath)
 
 	kubelet := s.addKubeletFiles(settings)
+	s.pods, s.kubelet = pods, kubelet
 	if s.root.mayExist(clusterCAFile) {
 		s.add(clusterCAFile, nodereport.ClusterCA)
 	}
@@ -46,7 +55,8 @@ func (n *Node) Report(nodeName string) *nodereport.Report {
 		}
 	}
 	report.Unreadable = s.failures
-	return report
+	n.describeRotation(report)
+	return s, report
 }
 
 func (s *survey) describeFiles() []nodereport.File {
@@ -58,6 +68,7 @@ func (s *survey) describeFiles() []nodereport.File {
 			Role:    file.role,
 			Changed: file.changed.UTC(),
 			KeyIDs:  file.keyIDs,
+			Flags:   s.flagsNaming(file.path),
 		}
 		for _, ca := range file.cas {
 			described[i].CAs = append(described[i].CAs, certfacts.Of(ca, signers))
@@ -88,4 +99,21 @@ func (s *survey) allCAs() []*x509.Certificate {
 		}
 	}
 	return slices.Concat(ofCluster, ofKubeconfigs, others)
+}
+
+// describeRotation adds to a report what the driver of a rotation needs to know.
+func (n *Node) describeRotation(report *nodereport.Report) {
+	text, _ := n.root.read(nodestep.CAKeyFile)
+	caKey, keyErr := pki.ParseKey(text.content)
+	if keyErr == nil {
+		public, _ := x509.MarshalPKIXPublicKey(caKey.Public()) // It cannot fail for RSA and ECDSA.
+		report.CAKey = certfacts.Key(&x509.Certificate{RawSubjectPublicKeyInfo: public})
+	}
+	if !n.root.mayExist(stateDir) {
+		return
+	}
+	report.Rotation = &nodereport.Rotation{Interrupted: n.root.mayExist(journalFile)}
+	if keyErr == nil {
+		report.Rotation.SealingKey, _ = nodestep.Offer(n.root.sealingKey(), caKey) // A node may have no such key.
+	}
 }

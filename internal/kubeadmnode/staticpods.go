@@ -24,6 +24,40 @@ func (s *survey) addNamedFiles(pods []staticPod) {
 	}
 }
 
+// flagsNaming returns the flags of the control plane that name a file.
+func (s *survey) flagsNaming(name string) (flags []string) {
+	for _, pod := range s.pods {
+		for _, file := range pod.named {
+			if file.path == name && !slices.Contains(flags, file.name) {
+				flags = append(flags, file.name)
+			}
+		}
+	}
+	return flags
+}
+
+// keyFileOf returns the file that the control plane's flags name as a certificate's key.
+func (s *survey) keyFileOf(certificateFile string) (string, error) {
+	for _, pod := range s.pods {
+		for _, file := range pod.named {
+			if file.path == certificateFile && file.keyPath != "" {
+				return file.keyPath, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("no flag names the key of %s in a hostPath volume: correct the manifest", certificateFile)
+}
+
+// manifestOf returns the path of a static pod's manifest, or "".
+func (s *survey) manifestOf(fullName string) string {
+	for _, pod := range s.pods {
+		if pod.fullName() == fullName {
+			return pod.manifest
+		}
+	}
+	return ""
+}
+
 // mountsOf returns the mounts through which a pod can read a file.
 func (s *survey) mountsOf(pod staticPod, file *credentialFile) (mounts []hostMount) {
 	for _, mount := range pod.mounts {
@@ -40,7 +74,7 @@ func (s *survey) mountsAny(pod staticPod) bool {
 
 // describePod says which files a static pod mounts, and which of them it may hold in an older state.
 func (s *survey) describePod(pod staticPod, started time.Time) nodereport.Process {
-	described := nodereport.Process{Name: pod.namespace + "/" + pod.name, Started: started.UTC()}
+	described := nodereport.Process{Name: pod.fullName(), Started: started.UTC()}
 	for _, file := range s.files {
 		mounts := s.mountsOf(pod, file)
 		if len(mounts) == 0 || slices.Contains(described.Mounts, file.path) {

@@ -13,6 +13,8 @@ type survey struct {
 	root     rootDir
 	files    []*credentialFile
 	failures []nodereport.Failure
+	pods     []staticPod
+	kubelet  kubeletFiles
 }
 
 // credentialFile is what one file holds, before signers have been looked for.

@@ -34,6 +34,24 @@ type Report struct {
 	StaticPods []Process `json:"staticPods,omitempty"`
 	// Unreadable names what the report lacks.
 	Unreadable []Failure `json:"unreadable,omitempty"`
+
+	// CAKey identifies the private key in pki/ca.key, as a CA's Key does. It is empty on a node without that file.
+	CAKey string `json:"caKey,omitempty"`
+	// Rotation is set while a rotation keeps files on the node.
+	Rotation *Rotation `json:"rotation,omitempty"`
+}
+
+// Rotation is the state of a rotation on a node.
+type Rotation struct {
+	// Interrupted is set if a step has made only some of its changes.
+	Interrupted bool        `json:"interrupted,omitempty"`
+	SealingKey  *SealingKey `json:"sealingKey,omitempty"`
+}
+
+// SealingKey is the public key to which a CA's key is sealed for this node, with a signature by pki/ca.key.
+type SealingKey struct {
+	Public    []byte `json:"public"`
+	Signature []byte `json:"signature"`
 }
 
 // Role says what a file is for.
@@ -67,6 +85,8 @@ type File struct {
 	Certificate *certfacts.Certificate `json:"certificate,omitempty"`
 	// KeyIDs name service-account keys, as a token's header does.
 	KeyIDs []string `json:"keyIDs,omitempty"`
+	// Flags are those flags of the control plane that name the file, without their dashes.
+	Flags []string `json:"flags,omitempty"`
 }
 
 // Process is the kubelet, or a static pod that mounts one of the report's files.

@@ -2,7 +2,10 @@
 package node
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
@@ -25,7 +28,18 @@ func NewCommand(version string) *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	command.AddCommand(newReportCommand(version))
+	command.AddCommand(newReportCommand(version), newStepCommand(version), newReadmitCommand(version))
 	cli.SetFlagsAndHelp(command, cliflag.NamedFlagSets{})
 	return command
+}
+
+func addRootFlag(flags *pflag.FlagSet, root *string) {
+	flags.StringVar(root, "root", "/", "The directory that holds the node's file system, /proc included.")
+}
+
+func validateRoot(root string) error {
+	if root == "" {
+		return errors.New("--root: name a directory, or leave the flag out")
+	}
+	return nil
 }

@@ -49,7 +49,7 @@ type reportOptions struct {
 
 func (o *reportOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	flags := sections.FlagSet("node")
-	flags.StringVar(&o.root, "root", "/", "The directory that holds the node's file system, /proc included.")
+	addRootFlag(flags, &o.root)
 	flags.StringVar(&o.nodeName, "node-name", "",
 		"The name of the Node. Defaults to the name in the kubelet's client certificate.")
 	flags = sections.FlagSet("publishing")
@@ -62,14 +62,12 @@ func (o *reportOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 
 func (o *reportOptions) Validate([]string, *pflag.FlagSet) error {
 	switch {
-	case o.root == "":
-		return errors.New("--root: name a directory, or leave the flag out")
 	case o.nodeName != "" && len(validation.IsDNS1123Subdomain(o.nodeName)) > 0:
 		return fmt.Errorf("--node-name: %q is not a Node's name: use the one in `kubectl get nodes`", o.nodeName)
 	case o.kubeconfig != "" && !o.publish:
 		return errors.New("--kubeconfig: it is used only to publish: add --publish, or leave it out")
 	}
-	return nil
+	return validateRoot(o.root)
 }
 
 func (o *reportOptions) Run(ctx context.Context, env cli.Env) error {

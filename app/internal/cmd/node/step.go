@@ -1,0 +1,118 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/kubeadmnode"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
+)
+
+const stepLong = `Do one phase of a rotation on this node, restart what must see its changes, and
+publish the node's report. "credkeeper rotate" runs this in a pod on each node, or
+with --manual prints the command for you to run.
+
+A step changes only what is not yet done, so it may be run again, also after a
+power cut. What it replaces stays in /var/lib/credkeeper until the clean-up.`
+
+const stepExample = `  # Run the command that "credkeeper rotate ca --manual" has printed for this node.
+  credkeeper node step trust --request=eyJ2ZXJzaW9uIjoi...`
+
+func newStepCommand(version string) *cobra.Command {
+	return cli.NewCommand(version, &cobra.Command{
+		Use:       "step STEP",
+		Short:     "Do one phase of a rotation on this node",
+		Long:      stepLong,
+		Example:   stepExample,
+		Args:      cobra.ArbitraryArgs,
+		ValidArgs: stepNames(),
+	}, &stepOptions{})
+}
+
+func stepNames() (names []string) {
+	for _, step := range nodestep.Steps() {
+		names = append(names, string(step))
+	}
+	return names
+}
+
+type stepOptions struct {
+	root, encoded string
+	// Validate sets these two.
+	step    nodestep.Step
+	request nodestep.Request
+}
+
+func (o *stepOptions) AddFlags(sections *cliflag.NamedFlagSets) {
+	flags := sections.FlagSet("node")
+	addRootFlag(flags, &o.root)
+	flags.StringVar(&o.encoded, "request", "",
+		"What the driver has printed for this node. It holds the CAs, and any key is sealed to the node. Required.")
+}
+
+func (o *stepOptions) Validate(args []string, _ *pflag.FlagSet) (err error) {
+	if len(args) != 1 || !slices.Contains(stepNames(), args[0]) {
+		return errors.New("name one step: " + strings.Join(stepNames(), ", "))
+	}
+	o.step = nodestep.Step(args[0])
+	if o.encoded == "" {
+		return errors.New("--request: copy the whole command that `credkeeper rotate ca --manual` prints")
+	}
+	if o.request, err = nodestep.Decode(o.encoded); err != nil {
+		return fmt.Errorf("--request: %w", err)
+	}
+	return validateRoot(o.root)
+}
+
+func (o *stepOptions) Run(ctx context.Context, env cli.Env) error {
+	if o.request.Version != env.Factory.Version {
+		return fmt.Errorf("the node's credkeeper is of version %s, and the driver of %s: "+
+			"give the nodes the driver's version, as with --image", env.Factory.Version, o.request.Version)
+	}
+	node, err := kubeadmnode.Open(o.root)
+	if err != nil {
+		return err
+	}
+	if err := node.CheckName(o.request.Node); err != nil {
+		return err
+	}
+	stepErr := node.RunStep(ctx, o.step, o.request, func(line string) { cli.Say(env.Out, "%s", line) })
+	// The report is published after a failure too, since it shows how far the node has come.
+	patience := publishPatience
+	if stepErr != nil || o.step == nodestep.Report {
+		patience = publishTimeout
+	}
+	if err := publishPatiently(ctx, env.Factory, node, o.request.Node, patience); stepErr != nil || err != nil {
+		return cmp.Or(stepErr, err)
+	}
+	cli.Say(env.Out, "The step %s is done on %s, and its report is published.", o.step, o.request.Node)
+	return nil
+}
+
+// publishPatience covers a load balancer that takes a while to notice an API server's restart.
+const publishPatience = 2 * time.Minute
+
+// publishPatiently publishes a report with the kubelet's own credential, which proves that the node can get in.
+func publishPatiently(
+	ctx context.Context, factory cli.Factory, node *kubeadmnode.Node, name string, patience time.Duration,
+) (err error) {
+	poller := cli.Poller{Timeout: patience, MinPause: time.Second, FinishLastAttempt: true}
+	poller.Until(ctx, func(ctx context.Context) bool {
+		err = new(reportOptions).publishReport(ctx, factory, node, node.Report(name))
+		return err == nil
+	})
+	if err != nil {
+		return fmt.Errorf("the kubelet's kubeconfig does not work: %w", err)
+	}
+	return nil
+}

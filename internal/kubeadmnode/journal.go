@@ -1,0 +1,215 @@
+package kubeadmnode
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+)
+
+// This file changes a node's files so that a power cut does no harm. A step first writes all of its changes to a
+// journal, and then replaces one file after another. Whichever step comes next finishes a journal that is left.
+
+const (
+	// stateDir holds all that a rotation keeps on the node, until the clean-up removes it.
+	stateDir       = "/var/lib/credkeeper"
+	journalFile    = stateDir + "/journal.json"
+	sealingKeyFile = stateDir + "/sealing.key"
+
+	privateMode fs.FileMode = 0o600
+	publicMode  fs.FileMode = 0o644
+)
+
+// change is the new state of one path: a file with Content, a symbolic link to Link, or nothing.
+type change struct {
+	Path    string `json:"path"`
+	Content []byte `json:"content,omitempty"`
+	Link    string `json:"link,omitempty"`
+	// Mode is for a new file. A file that is replaced keeps its mode and its owner.
+	Mode fs.FileMode `json:"mode"`
+	// Before is the SHA-256 of what the path led to when the change was planned.
+	Before [sha256.Size]byte `json:"before"`
+}
+
+// edits collects the changes of one step. It reads a file as the changes so far leave it.
+type edits struct {
+	root    rootDir
+	changes []change
+}
+
+func (e *edits) indexOf(target string) int {
+	return slices.IndexFunc(e.changes, func(c change) bool { return c.Path == target })
+}
+
+func (e *edits) read(name string) ([]byte, error) {
+	if at := e.indexOf(e.root.target(name)); at >= 0 {
+		return e.changes[at].Content, nil
+	}
+	text, err := e.root.read(name)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return text.content, nil
+}
+
+// write plans a file's content, unless the file has it. If name is a symbolic link, the file behind it is written.
+func (e *edits) write(name string, content []byte, mode fs.FileMode) {
+	if present, err := e.read(name); err != nil || !bytes.Equal(present, content) {
+		e.add(change{Path: e.root.target(name), Content: content, Mode: mode})
+	}
+}
+
+// edit plans a change to a file that must exist.
+func (e *edits) edit(name string, edit func([]byte) []byte) error {
+	content, err := e.read(name)
+	if err == nil {
+		e.write(name, edit(content), privateMode)
+	}
+	return err
+}
+
+func (e *edits) link(name, destination string) { e.add(change{Path: name, Link: destination}) }
+
+func (e *edits) remove(name string) {
+	if e.root.mayExist(name) {
+		e.add(change{Path: name})
+	}
+}
+
+func (e *edits) add(planned change) {
+	planned.Before = e.root.digest(planned.Path)
+	if at := e.indexOf(planned.Path); at >= 0 {
+		e.changes[at] = planned
+	} else {
+		e.changes = append(e.changes, planned)
+	}
+}
+
+// digest returns the SHA-256 of a file, which for a file that cannot be read is that of no content.
+func (r rootDir) digest(name string) [sha256.Size]byte {
+	text, _ := r.read(name)
+	return sha256.Sum256(text.content)
+}
+
+// replacedFile returns where a rotation keeps the content that a file had before.
+func replacedFile(rotation, name string) string {
+	return path.Join(stateDir, "replaced-"+rotation, name)
+}
+
+// commit makes the changes, after keeping a copy of each file that the rotation replaces for the first time.
+func (n *Node) commit(rotation string, changes []change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	for _, planned := range changes {
+		copied := replacedFile(rotation, planned.Path)
+		original, err := n.root.read(planned.Path)
+		if err != nil || n.root.mayExist(copied) {
+			continue
+		}
+		if err := n.apply(change{Path: copied, Content: original.content, Mode: privateMode}); err != nil {
+			return err
+		}
+	}
+	journal, err := json.Marshal(changes)
+	if err != nil {
+		return err
+	}
+	if err := n.apply(change{Path: journalFile, Content: journal, Mode: privateMode}); err != nil {
+		return err
+	}
+	return n.finishJournal()
+}
+
+// finishJournal makes those changes in the journal that have not been made, if there is a journal.
+func (n *Node) finishJournal() error {
+	journal, err := n.root.read(journalFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var changes []change
+	if err != nil || json.Unmarshal(journal.content, &changes) != nil {
+		return fmt.Errorf("%s cannot be read: remove it, and run the step again", journalFile)
+	}
+	for _, planned := range changes {
+		// A file with other content has been changed already, by this journal or since then by someone else.
+		if n.root.digest(planned.Path) != planned.Before {
+			continue
+		}
+		if err := n.apply(planned); err != nil {
+			return err
+		}
+	}
+	return n.apply(change{Path: journalFile})
+}
+
+// apply makes one change atomically, and returns once it is on the disk.
+func (n *Node) apply(planned change) error {
+	if err := n.host.beforeWrite(); err != nil {
+		return err
+	}
+	local := n.root.localForWrite(planned.Path)
+	dir := filepath.Dir(local)
+	// The kubelet passes over a manifest whose name begins with a dot.
+	next := filepath.Join(dir, "."+filepath.Base(local)+".credkeeper")
+	err := errors.Join(os.MkdirAll(dir, 0o700), os.RemoveAll(next))
+	switch {
+	case err != nil:
+	case planned.Link != "":
+		err = os.Symlink(planned.Link, next)
+	case len(planned.Content) > 0:
+		err = writeLike(next, local, planned)
+	default:
+		next = ""
+		err = os.RemoveAll(local)
+	}
+	if err == nil && next != "" {
+		err = os.Rename(next, local)
+	}
+	if err == nil {
+		err = syncDir(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", planned.Path, withoutPath(err))
+	}
+	return nil
+}
+
+// localForWrite is local for a path that may not exist yet. It follows the links of all directories that exist.
+func (r rootDir) localForWrite(name string) string {
+	dir, rest := path.Split(name)
+	for dir = path.Clean(dir); !r.mayExist(dir); dir = path.Dir(dir) {
+		rest = path.Join(path.Base(dir), rest)
+	}
+	return r.local(path.Join(r.target(dir), rest))
+}
+
+// writeLike writes a new file, with the mode and the owner of the file that it is to replace.
+func writeLike(name, replaced string, planned change) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, privateMode)
+	if err != nil {
+		return err
+	}
+	mode := planned.Mode
+	var ownerErr error
+	if model, err := os.Lstat(replaced); err == nil && model.Mode().IsRegular() {
+		mode = model.Mode().Perm()
+		ownerErr = copyOwner(file, model)
+	}
+	_, err = file.Write(planned.Content)
+	return errors.Join(ownerErr, err, file.Chmod(mode), file.Sync(), file.Close())
+}
+
+func syncDir(name string) error {
+	dir, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

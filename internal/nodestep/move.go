@@ -1,0 +1,223 @@
+package nodestep
+
+import (
+	"crypto/x509"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/certfacts"
+	"github.com/credkeeper/credkeeper/internal/nodereport"
+)
+
+// This file says, from a node's report alone, which files a step changes and whether the step is done.
+// The node and the driver go by the same answers.
+
+// kubeadm's CA, and the files that kube-controller-manager has in its place during a rotation. It cannot sign with a
+// bundle. And it publishes its root CA byte for byte, so reordering ca.crt would look like a change to every pod.
+const (
+	CAFile        = "/etc/kubernetes/pki/ca.crt"
+	CAKeyFile     = "/etc/kubernetes/pki/ca.key"
+	SignerFile    = "/etc/kubernetes/pki/rotation-signer.crt"
+	SignerKeyFile = "/etc/kubernetes/pki/rotation-signer.key"
+	RootCAFile    = "/etc/kubernetes/pki/rotation-root-ca.crt"
+)
+
+// StandIn returns the file that takes the place of kubeadm's in a flag of kube-controller-manager.
+// Both are empty for a flag that needs none.
+func StandIn(flag string) (usual, standIn string) {
+	isSigning := strings.HasPrefix(flag, "cluster-signing-")
+	switch {
+	case flag == "root-ca-file":
+		return CAFile, RootCAFile
+	case isSigning && strings.HasSuffix(flag, "cert-file"):
+		return CAFile, SignerFile
+	case isSigning && strings.HasSuffix(flag, "key-file"):
+		return CAKeyFile, SignerKeyFile
+	}
+	return "", ""
+}
+
+// Move is the direction of a rotation.
+type Move struct{ From, To *x509.Certificate }
+
+// Reversed returns the Move that undoes m.
+func (m Move) Reversed() Move { return Move{From: m.To, To: m.From} }
+
+func (m Move) isEither(key string) bool {
+	return key == certfacts.Key(m.From) || key == certfacts.Key(m.To)
+}
+
+func (m Move) holdsEither(file nodereport.File) bool {
+	return slices.ContainsFunc(file.CAs, func(ca certfacts.Certificate) bool { return m.isEither(ca.Key) })
+}
+
+// Concerns reports whether a file holds either CA, or a certificate from either.
+func (m Move) Concerns(file nodereport.File) bool {
+	return m.holdsEither(file) || m.isOutgoing(file) ||
+		(file.Certificate != nil && slices.ContainsFunc(file.Certificate.SignedBy, m.isEither))
+}
+
+// isOutgoing reports whether a file has a certificate from m.From.
+func (m Move) isOutgoing(file nodereport.File) bool {
+	certificate := file.Certificate
+	switch {
+	case certificate == nil:
+		return false
+	case len(certificate.SignedBy) == 0:
+		// A node that has dropped the signer knows only its name.
+		return certificate.Issuer == m.From.Subject.String()
+	}
+	return certificate.SignedBy[0] == certfacts.Key(m.From)
+}
+
+func isSigner(file nodereport.File) bool {
+	return slices.ContainsFunc(file.Flags, func(flag string) bool { return strings.HasPrefix(flag, "cluster-signing-") })
+}
+
+func isKubelets(file nodereport.File) bool {
+	return file.Role == nodereport.KubeletClient || file.Role == nodereport.KubeletServing ||
+		(file.Certificate != nil && strings.HasPrefix(file.Certificate.User, "system:node:"))
+}
+
+func isServing(file nodereport.File) bool {
+	return slices.ContainsFunc(file.Flags, func(flag string) bool { return strings.HasPrefix(flag, "tls-") })
+}
+
+func filesWhere(report *nodereport.Report, selected func(nodereport.File) bool) []nodereport.File {
+	return slices.DeleteFunc(slices.Clone(report.Files), func(file nodereport.File) bool { return !selected(file) })
+}
+
+// Bundles returns the files by which something on the node trusts either CA.
+// A file that nothing is known to read, such as somebody's backup, is left alone.
+func (m Move) Bundles(report *nodereport.Report) []nodereport.File {
+	return filesWhere(report, func(file nodereport.File) bool {
+		isRead := file.Role != nodereport.OtherPKI || (len(file.Flags) > 0 && !isSigner(file))
+		return isRead && m.holdsEither(file)
+	})
+}
+
+// Signers returns the certificates of either CA with which kube-controller-manager signs.
+func (m Move) Signers(report *nodereport.Report) []nodereport.File {
+	return filesWhere(report, func(file nodereport.File) bool { return isSigner(file) && m.holdsEither(file) })
+}
+
+// Outgoing returns the files whose certificates a step replaces.
+func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
+	return filesWhere(report, func(file nodereport.File) bool {
+		switch {
+		case !m.isOutgoing(file):
+			return false
+		case file.Role == nodereport.KubeletServing:
+			// Whoever has given a kubelet a certificate by hand also has to renew it.
+			return step == Renew && path.Base(file.Path) == "kubelet-server-current.pem"
+		case isKubelets(file):
+			return step == Renew
+		case isServing(file):
+			return step == Serve
+		}
+		return step == Sign && report.CAKey != "" && (file.Role == nodereport.Kubeconfig || len(file.Flags) > 0)
+	})
+}
+
+// StalePods returns the static pods that have not started since a file of the rotation changed.
+func (m Move) StalePods(report *nodereport.Report) (names []string) {
+	for _, pod := range report.StaticPods {
+		isStaleIn := func(file nodereport.File) bool { return slices.Contains(pod.Stale, file.Path) && m.Concerns(file) }
+		if slices.ContainsFunc(report.Files, isStaleIn) {
+			names = append(names, pod.Name)
+		}
+	}
+	return names
+}
+
+// Unmet says what a node still lacks of a step, or returns "" if the step is done there.
+// No later step in the same direction makes an earlier step unmet again.
+func (m Move) Unmet(step Step, report *nodereport.Report) string {
+	if lack := m.UnmetInFiles(step, report); lack != "" {
+		return lack
+	}
+	if stale := m.StalePods(report); len(stale) > 0 {
+		return stale[0] + " has not started since its files changed"
+	}
+	if len(report.Kubelet.Stale) > 0 {
+		return "the kubelet has not started since its files changed"
+	}
+	return ""
+}
+
+// UnmetInFiles is Unmet without regard to what has been restarted.
+func (m Move) UnmetInFiles(step Step, report *nodereport.Report) string {
+	if report.Rotation != nil && report.Rotation.Interrupted {
+		return "a step was interrupted"
+	}
+	if outgoing := m.Outgoing(step, report); len(outgoing) > 0 {
+		return outgoing[0].Path + " is from the CA that is being replaced"
+	}
+	switch step {
+	case Trust:
+		return m.unmetTrust(report)
+	case Sign:
+		return m.unmetSigning(report)
+	case Drop:
+		for _, file := range m.Bundles(report) {
+			if hasKey(file, m.From) {
+				return file.Path + " has the CA that is being replaced"
+			}
+		}
+	case CleanUp:
+		isStandIn := func(file nodereport.File) bool { return file.Path == SignerFile || file.Path == RootCAFile }
+		if report.Rotation != nil || slices.ContainsFunc(report.Files, isStandIn) {
+			return "files of the rotation are left"
+		}
+	case Report, Serve, Renew:
+	}
+	return ""
+}
+
+func hasKey(file nodereport.File, ca *x509.Certificate) bool {
+	return slices.ContainsFunc(file.CAs, func(held certfacts.Certificate) bool { return held.Key == certfacts.Key(ca) })
+}
+
+func (m Move) unmetTrust(report *nodereport.Report) string {
+	bundles := m.Bundles(report)
+	if len(bundles) == 0 {
+		return "no file has either CA"
+	}
+	isWanted := func(ca certfacts.Certificate) bool { return ca.SHA256 == bundle.Fingerprint(m.To) }
+	for _, file := range bundles {
+		if !slices.ContainsFunc(file.CAs, isWanted) {
+			return file.Path + " lacks the CA that takes over"
+		}
+	}
+	// A control plane that joins in mid-rotation gets a bundle as its ca.crt, and none of the stand-ins.
+	isMissingStandIn := func(failure nodereport.Failure) bool {
+		return failure.Path == SignerFile || failure.Path == RootCAFile
+	}
+	isBundle := func(file nodereport.File) bool { return len(file.CAs) > 1 }
+	if slices.ContainsFunc(report.Unreadable, isMissingStandIn) || slices.ContainsFunc(m.Signers(report), isBundle) {
+		return "kube-controller-manager has no certificate to sign with"
+	}
+	needsKey := report.CAKey == certfacts.Key(m.From)
+	if needsKey && (report.Rotation == nil || report.Rotation.SealingKey == nil) {
+		return "it has no sealing key"
+	}
+	return ""
+}
+
+func (m Move) unmetSigning(report *nodereport.Report) string {
+	if report.CAKey == "" {
+		return ""
+	}
+	if report.CAKey != certfacts.Key(m.To) {
+		return CAKeyFile + " is the key of the CA that is being replaced"
+	}
+	for _, file := range report.Files {
+		signs := file.Path == CAFile || (isSigner(file) && m.holdsEither(file))
+		if signs && len(file.CAs) > 0 && file.CAs[0].Key != certfacts.Key(m.To) {
+			return file.Path + " begins with the CA that is being replaced"
+		}
+	}
+	return ""
+}
