@@ -20,6 +20,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/cmd/leave"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/legacytokens"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/node"
+	"github.com/credkeeper/credkeeper/app/internal/cmd/rotate"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/status"
 	versioncmd "github.com/credkeeper/credkeeper/app/internal/cmd/version"
 	"github.com/credkeeper/credkeeper/app/internal/cmd/waitrootca"
@@ -67,6 +68,7 @@ func NewCommand() *cobra.Command {
 		legacytokens.NewCommand(current),
 		join.NewCommand(current, grantsForTarget),
 		leave.NewCommand(current),
+		rotate.NewCommand(current),
 		node.NewCommand(current),
 		versioncmd.NewCommand(current),
 	)

@@ -128,7 +128,7 @@ func FuzzNodeReport(f *testing.F) {
 	f.Fuzz(func(t *testing.T, report string) {
 		inv.Credentials, inv.Unknown = nil, nil
 		inv.CAs.listed.Clear()
-		node := nodeOf(nodeWithReport("node", report))
+		node := NodeOf(nodeWithReport("node", report))
 		expect.Equal(t, "has a report or a reason", node.Report == nil, node.NoReport != nil)
 		if node.Report != nil {
 			inv.addReport(node)

@@ -42,7 +42,7 @@ type Node struct {
 
 func (inv *Inventory) readNodes(ctx context.Context) error {
 	_, err := paging.Each(ctx, inv.clients.Core.Nodes().List, metav1.ListOptions{}, func(object *corev1.Node) {
-		node := nodeOf(object)
+		node := NodeOf(object)
 		inv.Nodes = append(inv.Nodes, node)
 		if node.Report != nil {
 			inv.addReport(node)
@@ -52,7 +52,8 @@ func (inv *Inventory) readNodes(ctx context.Context) error {
 	return err
 }
 
-func nodeOf(object *corev1.Node) *Node {
+// NodeOf reads what a Node says about itself.
+func NodeOf(object *corev1.Node) *Node {
 	node := &Node{
 		Name:     object.Name,
 		Created:  object.CreationTimestamp.Time,

@@ -50,6 +50,10 @@ spec:
         {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
         {{- include "credkeeper.override" (list $restricted .Values.podSecurityContext) | nindent 8 }}
       {{- $tolerations := .Values.tolerations }}
+      {{- if .Values.rootCA.onlyPublisher }}
+      {{- /* Workers that are locked out lose their pods, and the way back needs the publisher. */}}
+      {{- $tolerations = append $tolerations (dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists" "effect" "NoSchedule") }}
+      {{- end }}
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- /* The cluster's DNS needs the pod network, so the API server's name must not go there. */}}

@@ -69,7 +69,8 @@ func (i *inspection) certificates(kind inventory.Kind) (found []*inventory.Crede
 		if credential.Kind != kind || credential.Source == inventory.AuditLogs {
 			continue
 		}
-		if node := credential.Certificate.Node; node == nil || i.nodes.byName[node.Name].evidence != nil {
+		node := credential.Certificate.Node
+		if node == nil || (!i.nodes.excepted.Has(node.Name) && i.nodes.byName[node.Name].evidence != nil) {
 			found = append(found, credential)
 		}
 	}

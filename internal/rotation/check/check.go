@@ -60,8 +60,18 @@ type Item struct {
 	Name    string `json:"name"`
 	Problem string `json:"problem"`
 	Fix     string `json:"fix"`
+	// Restart is set if restarting a workload now is the fix, and Waits if waiting is.
+	Restart *Restart `json:"-"`
+	Waits   bool     `json:"-"`
 	// unknown is set if there is no evidence either way.
 	unknown bool
+}
+
+// Restart is a Deployment, StatefulSet or DaemonSet whose pods must be created after a time.
+type Restart struct {
+	// Kind is in lower case.
+	Namespace, Kind, Name string
+	After                 time.Time
 }
 
 // Question is what to check.
@@ -79,6 +89,8 @@ type Question struct {
 	MaxReportAge time.Duration
 	// ProviderManagedNodes vouches for the nodes that have no report and were created during the rotation.
 	ProviderManagedNodes bool
+	// ExceptDownNodes leaves out the nodes that are down, with their certificates and their pods.
+	ExceptDownNodes bool
 	// Ignore names the checks to waive.
 	Ignore []string
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/clusterinfo"
@@ -20,7 +21,9 @@ import (
 type nodeStates struct {
 	all    []*nodeState
 	byName map[string]*nodeState
-	err    error
+	// excepted are the nodes that Question.ExceptDownNodes leaves out.
+	excepted sets.Set[string]
+	err      error
 }
 
 type nodeState struct {
@@ -40,9 +43,17 @@ func (i *inspection) readNodes(ctx context.Context) (*nodeStates, error) {
 		return i.nodes, i.nodes.err
 	}
 	err := i.inventory.Read(ctx, inventory.Nodes)
-	i.nodes = &nodeStates{byName: map[string]*nodeState{}, err: errors.Join(err, i.clockErr)}
+	i.nodes = &nodeStates{
+		byName:   map[string]*nodeState{},
+		excepted: sets.New[string](),
+		err:      errors.Join(err, i.clockErr),
+	}
 	changed, changeErr := i.newNodesReadySince(ctx)
 	for _, node := range i.inventory.Nodes {
+		if node.Down && i.ExceptDownNodes {
+			i.nodes.excepted.Insert(node.Name)
+			continue
+		}
 		state := &nodeState{Node: node}
 		switch {
 		case node.Report == nil:

@@ -32,7 +32,7 @@ func (i *inspection) staleWorkload(owner workload, pods []stalePod) Item {
 		Problem: fmt.Sprintf("%d of its pods started before %s could reach them", len(pods), i.wantedCAs()),
 		Fix:     owner.restartCommand(reachable),
 	}
-	from := pods[0].from
+	from := pods[0].from[0]
 	source := "its namespace's ConfigMap"
 	if from.location != "" {
 		source = from.location
@@ -42,6 +42,9 @@ func (i *inspection) staleWorkload(owner workload, pods []stalePod) Item {
 		item.Problem = source + " has no managedFields to tell when it changed"
 		item.unknown = true
 	}
+	if owner.rollsOut && len(reachable) > 0 {
+		item.Restart = restartOf(owner, pods)
+	}
 	if downNodes.Len() > 0 {
 		names := strings.Join(sets.List(downNodes), ", ")
 		item.Problem += fmt.Sprintf(", %d of them on a node that is down (%s)", len(pods)-len(reachable), names)
@@ -50,4 +53,20 @@ func (i *inspection) staleWorkload(owner workload, pods []stalePod) Item {
 		}
 	}
 	return item
+}
+
+// restartOf returns nil while a new pod would read the wrong CAs too.
+func restartOf(owner workload, pods []stalePod) *Restart {
+	restart := &Restart{Namespace: owner.namespace, Kind: owner.kind, Name: owner.name}
+	for _, pod := range pods {
+		for _, from := range pod.from {
+			if from.isWrong || from.changed.IsZero() {
+				return nil
+			}
+			if from.changed.After(restart.After) {
+				restart.After = from.changed
+			}
+		}
+	}
+	return restart
 }

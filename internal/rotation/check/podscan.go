@@ -36,7 +36,7 @@ type storeName struct {
 // stalePod is a pod with a container that may have read the CAs before they were right.
 type stalePod struct {
 	name, node string
-	from       caCopy
+	from       []caCopy
 }
 
 // caCopy is a copy of the CAs that a pod reads.
@@ -86,6 +86,9 @@ func (i *inspection) storesForPods(ctx context.Context) map[storeName][]inventor
 }
 
 func (i *inspection) scanPod(pod *corev1.Pod) {
+	if i.nodes.excepted.Has(pod.Spec.NodeName) {
+		return
+	}
 	if added, isAdded := addedStaticPod(pod); isAdded {
 		i.pods.addedStaticPods = append(i.pods.addedStaticPods, added)
 	}
@@ -105,7 +108,7 @@ func (i *inspection) scanPod(pod *corev1.Pod) {
 	}
 	if len(stale) > 0 {
 		owner := workloadOf(pod)
-		i.pods.stale[owner] = append(i.pods.stale[owner], stalePod{pod.Name, pod.Spec.NodeName, stale[0]})
+		i.pods.stale[owner] = append(i.pods.stale[owner], stalePod{pod.Name, pod.Spec.NodeName, stale})
 	}
 }
 

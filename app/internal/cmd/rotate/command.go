@@ -1,0 +1,79 @@
+// Package rotate is the subcommand `credkeeper rotate`. The driver and the phases are in internal/rotation.
+package rotate
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/rotation"
+)
+
+const long = `Replace a root credential of a kubeadm cluster while the cluster runs.`
+
+const example = `  # Replace the cluster's CA.
+  credkeeper rotate ca --dir ~/rotation --image registry.example.com/credkeeper:v1
+
+  # See from any machine how far that has come.
+  credkeeper rotate status`
+
+// NewCommand returns the subcommand.
+func NewCommand(version string) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "rotate",
+		Short:   "Replace a root credential of a kubeadm cluster",
+		Long:    long,
+		Example: example,
+		// Without these two, cobra would answer a mistyped subcommand with the help and exit 0.
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	command.AddCommand(newCACommand(version), newStatusCommand(version))
+	cli.SetFlagsAndHelp(command, cliflag.NamedFlagSets{})
+	return command
+}
+
+// kubeconfigFlags choose the cluster. A rotation has no home, so there is only one.
+type kubeconfigFlags struct{ choice kubeconfig.Choice }
+
+func (f *kubeconfigFlags) addFlags(sections *cliflag.NamedFlagSets) {
+	flags := sections.FlagSet("kubeconfig")
+	flags.StringVar(&f.choice.Kubeconfig, "kubeconfig", "",
+		"An administrator's kubeconfig. Defaults to $KUBECONFIG, and then to ~/.kube/config.")
+	flags.StringVar(&f.choice.Context, "context", "", "The context to use, instead of the current one.")
+}
+
+func (f *kubeconfigFlags) load() (*rest.Config, error) {
+	source, _, err := f.choice.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	config, _, err := source.Load()
+	return config, err
+}
+
+// connection has the clients of the driver, and those of the gates.
+type connection struct {
+	rotation.Cluster
+	clients *cli.Clients
+}
+
+// connect fails unless the cluster answers.
+func connect(ctx context.Context, factory cli.Factory, config *rest.Config) (connection, error) {
+	clients, err := factory.NewClients(config, cluster.Options{})
+	if err != nil {
+		return connection{}, err
+	}
+	typed, err := kubernetes.NewForConfig(clients.InventoryClients(nil).Config)
+	if err != nil {
+		return connection{}, err
+	}
+	_, err = clients.Cluster.Now(ctx)
+	return connection{Cluster: rotation.Cluster{Interface: typed, Now: clients.Cluster.Now}, clients: clients}, err
+}

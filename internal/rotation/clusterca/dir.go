@@ -1,0 +1,282 @@
+package clusterca
+
+import (
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/certfacts"
+	"github.com/credkeeper/credkeeper/internal/files"
+	"github.com/credkeeper/credkeeper/internal/nodereport"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/pki"
+	"github.com/credkeeper/credkeeper/internal/rotation"
+)
+
+// The files of a Dir. The two credentials each hold a client certificate and its key.
+const (
+	oldCAFile    = "old.crt"
+	newCAFile    = "new.crt"
+	newKeyFile   = "new.key"
+	oldAdminFile = "old-admin.pem"
+	newAdminFile = "new-admin.pem"
+	adminFile    = "admin.conf"
+)
+
+// Dir is the driver's directory. Until the control planes have it, the new CA's key is only here.
+type Dir struct {
+	path string
+	// oldCA is nil until Fill has been called, in this run or an earlier one.
+	oldCA, newCA *x509.Certificate
+	newKey       []byte
+	// oldAdmin is empty if the operator's credential is no certificate from the old CA.
+	oldAdmin, newAdmin []byte
+}
+
+// NewCA is a CA and its key in PEM.
+type NewCA struct {
+	pki.Authority
+	keyPEM []byte
+}
+
+// LoadNewCA reads a CA that the operator has made, and fails if a cluster could not work with that CA.
+func LoadNewCA(certificateFile, keyFile string) (*NewCA, error) {
+	const shortestLife = 30 * 24 * time.Hour
+	loaded, err := bundle.Load(certificateFile)
+	if err != nil {
+		return nil, err
+	}
+	content, err := files.Read(keyFile, files.MaxPEM)
+	if err != nil {
+		return nil, err
+	}
+	key, err := pki.ParseKey(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", keyFile, err)
+	}
+	ca := loaded.Certificates[0]
+	switch now := time.Now(); {
+	case len(loaded.Certificates) > 1:
+		err = errors.New("holds several certificates, and kube-controller-manager signs with exactly one: " +
+			"give the signing CA alone")
+	case !ca.IsCA || (ca.KeyUsage != 0 && ca.KeyUsage&x509.KeyUsageCertSign == 0):
+		err = errors.New("may not sign certificates: give a CA")
+	case now.Before(ca.NotBefore) || now.Add(shortestLife).After(ca.NotAfter):
+		err = fmt.Errorf("is valid from %s to %s: give a CA that is valid now and for at least 30 days",
+			ca.NotBefore.Format(time.RFC3339), ca.NotAfter.Format(time.RFC3339))
+	case !pki.Matches(key, ca):
+		err = fmt.Errorf("is not the certificate of the key in %s: give the two that belong together", keyFile)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", certificateFile, err)
+	}
+	// The key is encoded anew, since its file may hold more, such as the certificate.
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return &NewCA{Authority: pki.Authority{Certificate: ca, Key: key}, keyPEM: keyPEM}, err
+}
+
+// OpenDir reads a directory, which need not exist yet.
+func OpenDir(path string) (*Dir, error) {
+	d := &Dir{path: path}
+	// old.crt is written last, so a directory without that file was never used.
+	if _, err := os.Stat(d.file(oldCAFile)); errors.Is(err, fs.ErrNotExist) {
+		return d, nil
+	}
+	var oldPEM, newPEM []byte
+	for name, content := range map[string]*[]byte{
+		oldCAFile: &oldPEM, newCAFile: &newPEM, newKeyFile: &d.newKey, newAdminFile: &d.newAdmin,
+	} {
+		var err error
+		if *content, err = files.Read(d.file(name), files.MaxPEM); err != nil {
+			return nil, fmt.Errorf("%w: restore the rotation's directory, or name an empty one for a new rotation", err)
+		}
+	}
+	d.oldAdmin, _ = files.Read(d.file(oldAdminFile), files.MaxPEM) // Not every rotation has this file.
+	oldCA, newCA := bundle.Read(string(oldPEM)), bundle.Read(string(newPEM))
+	key, err := pki.ParseKey(d.newKey)
+	if oldCA == nil || newCA == nil || err != nil || !pki.Matches(key, newCA.Certificates[0]) {
+		return nil, fmt.Errorf("%s, %s or %s in %s is damaged: restore them", oldCAFile, newCAFile, newKeyFile, path)
+	}
+	d.oldCA, d.newCA = oldCA.Certificates[0], newCA.Certificates[0]
+	return d, nil
+}
+
+func (d *Dir) file(name string) string { return filepath.Join(d.path, name) }
+
+// CAs returns the two CAs, which are nil in a directory that has not been filled.
+func (d *Dir) CAs() (oldCA, newCA *x509.Certificate) { return d.oldCA, d.newCA }
+
+// AdminFile is the path of the kubeconfig that the driver keeps working.
+func (d *Dir) AdminFile() string { return d.file(adminFile) }
+
+// Record returns the record of the directory's rotation, as it is before the first phase.
+func (d *Dir) Record() *rotation.Record {
+	const idLength = 12
+	return &rotation.Record{
+		Kind: Kind,
+		ID:   certfacts.Key(d.newCA)[:idLength],
+		Old:  string(pki.Encode(d.oldCA)),
+		New:  string(pki.Encode(d.newCA)),
+	}
+}
+
+// RecordFrom returns a record if the nodes show that the directory's rotation is under way, and otherwise nil.
+// That is how a rotation goes on whose ConfigMap was deleted, or was lost in a restore.
+func (d *Dir) RecordFrom(nodes []*rotation.Node) *rotation.Record {
+	isNew := func(ca certfacts.Certificate) bool { return ca.Key == certfacts.Key(d.newCA) }
+	hasNew := func(file nodereport.File) bool { return slices.ContainsFunc(file.CAs, isNew) }
+	hasBegun := func(node *rotation.Node) bool {
+		return node.Fresh && node.Report.Rotation != nil && slices.ContainsFunc(node.Report.Files, hasNew)
+	}
+	if !slices.ContainsFunc(nodes, hasBegun) {
+		return nil
+	}
+	record := d.Record()
+	// How far it has come is not known, so an undo must look at every phase.
+	record.Reached = string(nodestep.Drop)
+	return record
+}
+
+// Fill stores all that a rotation from oldCA needs. If given is nil, it makes a new CA with a key like oldCA's.
+// operator is how the operator calls the cluster now.
+func (d *Dir) Fill(oldCA *x509.Certificate, given *NewCA, operator *rest.Config, now time.Time) error {
+	next := given
+	if next == nil {
+		key, keyPEM, err := pki.NewKeyLike(oldCA.PublicKey)
+		if err != nil {
+			return err
+		}
+		// A name of its own lets every client tell it from the old CA.
+		ca, err := pki.NewCA("kubernetes-"+now.UTC().Format("20060102-150405"), key, now)
+		if err != nil {
+			return err
+		}
+		next = &NewCA{Authority: pki.Authority{Certificate: ca, Key: key}, keyPEM: keyPEM}
+	}
+	if certfacts.Key(next.Certificate) == certfacts.Key(oldCA) {
+		return errors.New("--new-ca has the key of the cluster's present CA: give a CA with a new key")
+	}
+
+	// The driver stays the same user if it can, so that it keeps its permissions and its name in the audit log.
+	admin := kubeadmAdmin(oldCA)
+	if own := bundle.Read(string(operator.CertData)); own != nil && certfacts.Signed(oldCA, own.Certificates[0]) {
+		admin = own.Certificates[0]
+		d.oldAdmin = slices.Concat(pki.Encode(admin), operator.KeyData)
+	}
+	certificate, key, err := next.Reissue(admin, now)
+	if err != nil {
+		return err
+	}
+	d.newCA, d.newKey, d.newAdmin = next.Certificate, next.keyPEM, slices.Concat(certificate, key)
+	if err := d.checkUnused(); err != nil {
+		return err
+	}
+	err = os.MkdirAll(d.path, 0o700)
+	for _, file := range []struct {
+		name    string
+		content []byte
+	}{
+		{newKeyFile, d.newKey}, {newCAFile, pki.Encode(d.newCA)}, {newAdminFile, d.newAdmin},
+		{oldAdminFile, d.oldAdmin}, {oldCAFile, pki.Encode(oldCA)},
+	} {
+		if err == nil {
+			err = d.write(file.name, file.content)
+		}
+	}
+	d.oldCA = oldCA
+	return err
+}
+
+// checkUnused fails if Fill would overwrite a kubeconfig or a CA's key that is not its own.
+func (d *Dir) checkUnused() error {
+	if _, err := os.Stat(d.file(adminFile)); err == nil {
+		return fmt.Errorf("%s exists, and would be overwritten: name an empty directory as --dir", d.file(adminFile))
+	}
+	content, err := files.Read(d.file(newKeyFile), files.MaxPEM)
+	if err != nil {
+		return nil
+	}
+	if key, err := pki.ParseKey(content); err != nil || !pki.Matches(key, d.newCA) {
+		return fmt.Errorf("%s exists, and would be overwritten: pass it as --new-ca-key, or remove it", d.file(newKeyFile))
+	}
+	return nil
+}
+
+// kubeadmAdmin returns a certificate like the one in kubeadm's admin.conf, for Reissue to go by.
+func kubeadmAdmin(ca *x509.Certificate) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "kubernetes-admin", Organization: []string{"kubeadm:cluster-admins"}},
+		PublicKey:   ca.PublicKey,
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+}
+
+// write replaces a file in one step, and returns once it is on the disk. With no content it removes the file.
+func (d *Dir) write(name string, content []byte) error {
+	if len(content) == 0 {
+		return os.RemoveAll(d.file(name))
+	}
+	next, err := os.CreateTemp(d.path, "."+name)
+	if err != nil {
+		return err
+	}
+	_, err = next.Write(content)
+	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
+		return errors.Join(err, os.Remove(next.Name()))
+	}
+	return os.Rename(next.Name(), d.file(name))
+}
+
+// writeAdmin writes admin.conf. With no credential it removes that file, which could not work.
+func (d *Dir) writeAdmin(operator *rest.Config, trusted, credential []byte) error {
+	const name = "kubernetes"
+	if len(credential) == 0 {
+		return d.write(adminFile, nil)
+	}
+	certificate, key := splitCredential(credential)
+	server := &api.Cluster{Server: operator.Host, TLSServerName: operator.ServerName, CertificateAuthorityData: trusted}
+	if operator.Proxy != nil {
+		if proxy, _ := operator.Proxy(&http.Request{}); proxy != nil {
+			server.ProxyURL = proxy.String()
+		}
+	}
+	content, err := clientcmd.Write(api.Config{
+		Clusters:       map[string]*api.Cluster{name: server},
+		AuthInfos:      map[string]*api.AuthInfo{"admin": {ClientCertificateData: certificate, ClientKeyData: key}},
+		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: "admin"}},
+		CurrentContext: name,
+	})
+	if err != nil {
+		return err
+	}
+	return d.write(adminFile, content)
+}
+
+// splitCredential parts a certificate from the key that follows it.
+func splitCredential(credential []byte) (certificate, key []byte) {
+	_, key = pem.Decode(credential)
+	return credential[:len(credential)-len(key)], key
+}
+
+// kubeconfigs returns the path of admin.conf, if there is one.
+func (d *Dir) kubeconfigs() []string {
+	if _, err := os.Stat(d.AdminFile()); err != nil {
+		return nil
+	}
+	return []string{d.AdminFile()}
+}

@@ -1,0 +1,82 @@
+package clusterca
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/certfacts"
+	"github.com/credkeeper/credkeeper/internal/nodereport"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/rotation"
+)
+
+// PresentCA returns the CA whose key the control planes hold, going by their reports.
+// It fails with each reason why the rotation of that CA could not be finished.
+func PresentCA(ctx context.Context, c rotation.Cluster, nodes []*rotation.Node) (*x509.Certificate, error) {
+	published, err := c.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading the root CA: %w", err)
+	}
+	cas := cmp.Or(bundle.Read(published.Data[bundle.ConfigMapKey]), &bundle.Bundle{}).Certificates
+	var present *x509.Certificate
+	var errs []error
+	for _, node := range nodes {
+		if !node.ControlPlane {
+			continue
+		}
+		ca, err := caOf(node, cas)
+		if err == nil && present != nil && !present.Equal(ca) {
+			err = errors.New("it signs with another CA than the other control planes: finish that rotation first")
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", node.Name, err))
+		}
+		present = cmp.Or(present, ca)
+	}
+	return present, errors.Join(errs...)
+}
+
+func caOf(node *rotation.Node, published []*x509.Certificate) (*x509.Certificate, error) {
+	report := node.Report
+	if report == nil {
+		return nil, errors.New("it has not reported: bring it back")
+	}
+	if report.CAKey == "" {
+		return nil, fmt.Errorf("it has no key in %s, as with an external CA: "+
+			"put the key there, or have whoever runs that CA rotate it", nodestep.CAKeyFile)
+	}
+	at := slices.IndexFunc(published, func(ca *x509.Certificate) bool { return certfacts.Key(ca) == report.CAKey })
+	if at < 0 {
+		return nil, fmt.Errorf("its %s is the key of no CA in kube-system/%s: restore the right key",
+			nodestep.CAKeyFile, bundle.ConfigMapName)
+	}
+	move := nodestep.Move{From: published[at], To: published[at]}
+	if len(move.Signers(report)) == 0 {
+		return nil, errors.New("its kube-controller-manager does not sign with " + nodestep.CAFile +
+			", so the kubelets could not be renewed: give it --cluster-signing-cert-file")
+	}
+	return published[at], checkUses(move, report)
+}
+
+// checkUses fails if the CA also serves etcd or the front proxy, whose other ends the rotation does not reach.
+func checkUses(move nodestep.Move, report *nodereport.Report) error {
+	otherUses := []string{"etcd-", "proxy-client-", "requestheader-", "cert-file", "peer-", "trusted-ca-file"}
+	for _, file := range report.Files {
+		for _, flag := range file.Flags {
+			isOtherUse := slices.ContainsFunc(otherUses, func(use string) bool { return strings.HasPrefix(flag, use) })
+			if isOtherUse && move.Concerns(file) {
+				return fmt.Errorf("its --%s, %s, depends on the cluster's CA too: "+
+					"give etcd and the front proxy CAs of their own first", flag, file.Path)
+			}
+		}
+	}
+	return nil
+}

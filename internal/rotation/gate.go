@@ -1,0 +1,149 @@
+package rotation
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/credkeeper/credkeeper/internal/rotation/check"
+)
+
+const (
+	// gateReportAge is how old a report may be when the driver comes to a gate.
+	gateReportAge = time.Minute
+	// evidenceLifetime is how long those reports then count. After it they are renewed, even while the gate is shut,
+	// since the operator may have mended a node.
+	evidenceLifetime = 10 * time.Minute
+)
+
+// gateState is what the driver remembers of the gate at which it stands.
+type gateState struct {
+	name string
+	// evidenceFrom is when the gate was first checked on the present reports, or zero before that.
+	evidenceFrom time.Time
+	confirmed    bool
+	// open is the name of the gate's phase, once the gate has been passed.
+	open string
+	// restarted has the workloads that have been restarted for this gate, with the change that called for it.
+	restarted map[check.Restart]bool
+}
+
+// tryGate looks at a gate once. It returns without passing the gate wherever the nodes should be looked at again.
+func (r *Runner) tryGate(ctx context.Context, phase Phase, behind []*Node) error {
+	gate := phase.Gate
+	if r.gate.name != gate.Name {
+		r.gate = gateState{name: gate.Name, restarted: map[check.Restart]bool{}}
+		return r.requireReportsWithin(ctx, gateReportAge)
+	}
+	if r.gate.evidenceFrom.IsZero() {
+		r.gate.evidenceFrom = time.Now()
+	} else if time.Since(r.gate.evidenceFrom) > evidenceLifetime {
+		r.gate.evidenceFrom = time.Time{}
+		return r.requireReportsWithin(ctx, gateReportAge)
+	}
+
+	began := time.Now()
+	report, err := gate.Check(ctx)
+	if err != nil || ctx.Err() != nil {
+		return cmp.Or(err, ctx.Err())
+	}
+	if !report.Safe || len(behind) > 0 {
+		if err := r.restartWorkloads(ctx, gate, report); err != nil {
+			return err
+		}
+		what, obstacles := r.obstaclesIn(report, behind)
+		// The longer a check takes, the larger the cluster, and the less often it should be read.
+		return cmp.Or(r.wait(ctx, gate.Name, what, obstacles), pause(ctx, time.Since(began)))
+	}
+	if !r.gate.confirmed {
+		for _, warning := range report.Warnings {
+			r.line(gate.Name, "warning", warning)
+		}
+		r.gate.confirmed = true
+		// An answer may take long, so the gate is checked again afterwards.
+		if gate.Question != "" && r.Confirm != nil {
+			return r.ask(ctx, gate)
+		}
+	}
+	r.line(gate.Name, "gate", "safe")
+	r.gate.open, r.record.Passed = phase.Name(), phase.Name()
+	return nil
+}
+
+func (r *Runner) ask(ctx context.Context, gate *Gate) error {
+	r.record.Waiting = "the operator's answer, before " + gate.Name
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	return r.Confirm(ctx, gate.Question)
+}
+
+func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string, obstacles []obstacle) {
+	var names []string
+	if obstacles = absenceOf(behind); len(obstacles) > 0 {
+		names = append(names, "nodes that are down")
+	}
+	for _, result := range report.Checks {
+		if len(result.Items) > 0 {
+			names = append(names, result.Name)
+		}
+		// Each namespace settles at about the same time, so one stands for all.
+		if result.Name == "settle" && len(result.Items) > 1 && result.Status == check.Blocked {
+			result.Items = slices.DeleteFunc(slices.Clone(result.Items), func(item check.Item) bool {
+				return item.Waits && item.Name != metav1.NamespaceSystem && slices.ContainsFunc(result.Items, isSystem)
+			})
+		}
+		for _, item := range result.Items {
+			fix := item.Fix
+			if item.Restart != nil && r.RestartWorkloads {
+				fix = "wait for its restart"
+			}
+			obstacles = append(obstacles, obstacle{item.Name, item.Problem, fix})
+		}
+	}
+	return strings.Join(names, ", "), obstacles
+}
+
+func isSystem(item check.Item) bool { return item.Name == metav1.NamespaceSystem }
+
+// restartWorkloads does what `kubectl rollout restart` does, for each workload that the gate names.
+func (r *Runner) restartWorkloads(ctx context.Context, gate *Gate, report check.Report) error {
+	if !r.RestartWorkloads {
+		return nil
+	}
+	for _, result := range report.Checks {
+		for _, item := range result.Items {
+			if item.Restart == nil || r.gate.restarted[*item.Restart] {
+				continue
+			}
+			now, err := r.now(ctx)
+			// A pod that is created within the second of the change would be named again.
+			if err != nil || now.Before(item.Restart.After.Add(time.Second)) {
+				return err
+			}
+			err = Persist(ctx, func() error { return r.cluster.restart(ctx, *item.Restart, now) })
+			if ignoreNotFound(err) != nil {
+				return fmt.Errorf("restarting %s: %w", item.Name, err)
+			}
+			r.gate.restarted[*item.Restart] = true
+			r.line(gate.Name, "restart", item.Name)
+		}
+	}
+	return nil
+}
+
+func (c Cluster) restart(ctx context.Context, workload check.Restart, now time.Time) error {
+	stamp, _ := json.Marshal(now.UTC().Format(time.RFC3339)) // A string always has a JSON form.
+	patch := fmt.Appendf(nil,
+		`{"spec": {"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": %s}}}}}`, stamp)
+	return c.AppsV1().RESTClient().Patch(types.MergePatchType).
+		Namespace(workload.Namespace).Resource(workload.Kind+"s").Name(workload.Name).
+		Param("fieldManager", "kubectl-rollout").Body(patch).Do(ctx).Error()
+}
