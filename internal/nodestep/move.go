@@ -40,10 +40,23 @@ func StandIn(flag string) (usual, standIn string) {
 }
 
 // Move is the direction of a rotation.
-type Move struct{ From, To *x509.Certificate }
+type Move struct {
+	From, To *x509.Certificate
+	// Back is set if To is the old CA. It changes only what the two CAs are called.
+	Back bool
+}
 
 // Reversed returns the Move that undoes m.
-func (m Move) Reversed() Move { return Move{From: m.To, To: m.From} }
+func (m Move) Reversed() Move { return Move{From: m.To, To: m.From, Back: !m.Back} }
+
+func (m Move) fromName() string { return m.Reversed().toName() }
+
+func (m Move) toName() string {
+	if m.Back {
+		return "the old CA"
+	}
+	return "the new CA"
+}
 
 func (m Move) isEither(key string) bool {
 	return key == certfacts.Key(m.From) || key == certfacts.Key(m.To)
@@ -153,7 +166,7 @@ func (m Move) UnmetInFiles(step Step, report *nodereport.Report) string {
 		return "a step was interrupted"
 	}
 	if outgoing := m.Outgoing(step, report); len(outgoing) > 0 {
-		return outgoing[0].Path + " is from the CA that is being replaced"
+		return outgoing[0].Path + " is from " + m.fromName()
 	}
 	switch step {
 	case Trust:
@@ -163,7 +176,7 @@ func (m Move) UnmetInFiles(step Step, report *nodereport.Report) string {
 	case Drop:
 		for _, file := range m.Bundles(report) {
 			if hasKey(file, m.From) {
-				return file.Path + " has the CA that is being replaced"
+				return file.Path + " still has " + m.fromName()
 			}
 		}
 	case CleanUp:
@@ -188,7 +201,7 @@ func (m Move) unmetTrust(report *nodereport.Report) string {
 	isWanted := func(ca certfacts.Certificate) bool { return ca.SHA256 == bundle.Fingerprint(m.To) }
 	for _, file := range bundles {
 		if !slices.ContainsFunc(file.CAs, isWanted) {
-			return file.Path + " lacks the CA that takes over"
+			return file.Path + " lacks " + m.toName()
 		}
 	}
 	// A control plane that joins in mid-rotation gets a bundle as its ca.crt, and none of the stand-ins.
@@ -211,12 +224,12 @@ func (m Move) unmetSigning(report *nodereport.Report) string {
 		return ""
 	}
 	if report.CAKey != certfacts.Key(m.To) {
-		return CAKeyFile + " is the key of the CA that is being replaced"
+		return CAKeyFile + " is the key of " + m.fromName()
 	}
 	for _, file := range report.Files {
 		signs := file.Path == CAFile || (isSigner(file) && m.holdsEither(file))
 		if signs && len(file.CAs) > 0 && file.CAs[0].Key != certfacts.Key(m.To) {
-			return file.Path + " begins with the CA that is being replaced"
+			return file.Path + " begins with " + m.fromName()
 		}
 	}
 	return ""

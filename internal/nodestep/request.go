@@ -43,6 +43,8 @@ type Request struct {
 	// From and To are the CAs' certificates in DER.
 	From []byte `json:"from,omitempty"`
 	To   []byte `json:"to,omitempty"`
+	// Back is Move.Back.
+	Back bool `json:"back,omitempty"`
 	// SealedKey is To's private key, sealed to this node. It is empty where the node needs no key, or has the key.
 	SealedKey []byte `json:"sealedKey,omitempty"`
 }
@@ -76,5 +78,5 @@ func (r Request) Move() (Move, error) {
 	if fromErr != nil || toErr != nil || r.Rotation == "" {
 		return Move{}, errors.New("the request is not for this step: copy the whole command that the driver prints")
 	}
-	return Move{From: from, To: to}, nil
+	return Move{From: from, To: to, Back: r.Back}, nil
 }

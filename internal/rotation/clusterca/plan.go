@@ -135,7 +135,7 @@ func (r *Rotation) phase(step nodestep.Step, phase rotation.Phase) rotation.Phas
 	phase.Step = step
 	phase.Unmet = func(report *nodereport.Report) string { return r.move.Unmet(step, report) }
 	phase.Request = func(node *rotation.Node) (request nodestep.Request, err error) {
-		request = nodestep.Request{From: r.move.From.Raw, To: r.move.To.Raw}
+		request = nodestep.Request{From: r.move.From.Raw, To: r.move.To.Raw, Back: r.move.Back}
 		// Only a control plane signs, and for an undo it has kept the key.
 		signs := node.ControlPlane && (step == nodestep.Serve || step == nodestep.Sign)
 		if !signs || r.Record.Undoing || node.Report.CAKey == certfacts.Key(r.move.To) {

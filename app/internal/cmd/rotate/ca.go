@@ -179,7 +179,7 @@ func (r *caRun) drive(ctx context.Context, settings rotation.Options) error {
 		}
 		// The driver's clients must trust the new CA, so it connects again once that CA has been made.
 		if err := rotation.Drive(ctx, r.Cluster, settings, r.prepare); err != nil {
-			return fmt.Errorf("%w\nThe rotation has not been begun", err)
+			return errors.Join(err, errors.New("the rotation has not been begun, and no node was changed"))
 		}
 		if err := r.connect(ctx); err != nil {
 			return err
@@ -198,7 +198,7 @@ func (r *caRun) drive(ctx context.Context, settings rotation.Options) error {
 	})
 	switch {
 	case err != nil && r.Record != nil:
-		return fmt.Errorf("%w\nThe rotation is not over: run the same command to go on", err)
+		return errors.Join(err, errors.New("the rotation is not over: run the same command to go on"))
 	case err != nil || isOver:
 		return err
 	}
