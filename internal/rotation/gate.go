@@ -5,11 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
@@ -94,24 +92,25 @@ func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string
 		if len(result.Items) > 0 {
 			names = append(names, result.Name)
 		}
-		// Each namespace settles at about the same time, so one stands for all.
-		if result.Name == "settle" && len(result.Items) > 1 && result.Status == check.Blocked {
-			result.Items = slices.DeleteFunc(slices.Clone(result.Items), func(item check.Item) bool {
-				return item.Waits && item.Name != metav1.NamespaceSystem && slices.ContainsFunc(result.Items, isSystem)
-			})
-		}
+		var longest check.Item
 		for _, item := range result.Items {
-			fix := item.Fix
-			if item.Restart != nil && r.RestartWorkloads {
-				fix = "wait for its restart"
+			switch {
+			case item.Wait > longest.Wait:
+				longest = item
+			case item.Wait > 0:
+			case item.Restart != nil && r.RestartWorkloads:
+				obstacles = append(obstacles, obstacle{item.Name, item.Problem, "wait for its restart"})
+			default:
+				obstacles = append(obstacles, obstacle{item.Name, item.Problem, item.Fix})
 			}
-			obstacles = append(obstacles, obstacle{item.Name, item.Problem, fix})
+		}
+		// All namespaces settle at about the same time, so they share one line.
+		if longest.Wait > 0 {
+			obstacles = append(obstacles, obstacle{"the kubelets", "may not have delivered the change yet", longest.Fix})
 		}
 	}
 	return strings.Join(names, ", "), obstacles
 }
-
-func isSystem(item check.Item) bool { return item.Name == metav1.NamespaceSystem }
 
 // restartWorkloads does what `kubectl rollout restart` does, for each workload that the gate names.
 func (r *Runner) restartWorkloads(ctx context.Context, gate *Gate, report check.Report) error {

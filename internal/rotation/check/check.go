@@ -60,9 +60,9 @@ type Item struct {
 	Name    string `json:"name"`
 	Problem string `json:"problem"`
 	Fix     string `json:"fix"`
-	// Restart is set if restarting a workload now is the fix, and Waits if waiting is.
-	Restart *Restart `json:"-"`
-	Waits   bool     `json:"-"`
+	// Restart is set if restarting a workload now is the fix, and Wait if waiting that long is.
+	Restart *Restart      `json:"-"`
+	Wait    time.Duration `json:"-"`
 	// unknown is set if there is no evidence either way.
 	unknown bool
 }

@@ -27,9 +27,13 @@ func (i *inspection) staleWorkload(owner workload, pods []stalePod) Item {
 			reachable = append(reachable, pod.name)
 		}
 	}
+	change := "both CAs"
+	if i.Before == Finish {
+		change = "the old CA's removal"
+	}
 	item := Item{
 		Name:    owner.namespace + "/" + owner.kind + "/" + owner.name,
-		Problem: fmt.Sprintf("%d of its pods started before %s could reach them", len(pods), i.wantedCAs()),
+		Problem: fmt.Sprintf("%d of its pods started before %s could reach them", len(pods), change),
 		Fix:     owner.restartCommand(reachable),
 	}
 	from := pods[0].from[0]

@@ -52,7 +52,7 @@ func (i *inspection) unsettled(name string, changed time.Time) []Item {
 		Name:    name,
 		Problem: "changed so recently that pods' volumes may not have it yet",
 		Fix:     fmt.Sprintf("wait %v", remaining.Round(time.Second)),
-		Waits:   true,
+		Wait:    remaining,
 	}}
 }
 

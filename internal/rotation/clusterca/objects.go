@@ -96,28 +96,26 @@ func kubeadmEdit(edit func(string) (string, error)) valueEdit {
 	return valueEdit{name: name, key: rotation.KubeadmConfigKey, edit: edit}
 }
 
-// bundleEdits edits the CAs in cluster-info, and in the source of a credkeeper that publishes the root CA.
-func (r *Rotation) bundleEdits(edit func([]byte) []byte) []valueEdit {
-	edits := []valueEdit{{
-		name: clusterinfo.ObjectName(),
-		key:  clusterinfo.Key,
-		edit: func(kubeconfig string) (string, error) {
-			cas, err := clusterinfo.CAs(kubeconfig)
-			// With no CA, a node that joins trusts the system's roots.
-			if err != nil || len(cas) == 0 || cas[0] == "" {
-				return kubeconfig, err
-			}
-			edited := string(edit([]byte(cas[0])))
-			if edited == cas[0] {
-				return kubeconfig, nil
-			}
-			return clusterinfo.WithCA(kubeconfig, edited)
-		},
-	}}
+// bundleEdits edits the CAs in the source of a credkeeper that publishes the root CA, and in cluster-info.
+func (r *Rotation) bundleEdits(edit func([]byte) []byte) (edits []valueEdit) {
 	if r.Source != nil {
-		edits = append(edits, valueEdit{name: r.Source.name, key: r.Source.key, edit: func(value string) (string, error) {
-			return string(edit([]byte(value))), nil
-		}})
+		editValue := func(value string) (string, error) { return string(edit([]byte(value))), nil }
+		edits = append(edits, valueEdit{name: r.Source.name, key: r.Source.key, edit: editValue})
+		if r.Source.feedsClusterInfo {
+			return edits // The daemon would take an edit back until its canary has passed. The gates wait for it.
+		}
 	}
-	return edits
+	editKubeconfig := func(kubeconfig string) (string, error) {
+		cas, err := clusterinfo.CAs(kubeconfig)
+		// With no CA, a node that joins trusts the system's roots.
+		if err != nil || len(cas) == 0 || cas[0] == "" {
+			return kubeconfig, err
+		}
+		edited := string(edit([]byte(cas[0])))
+		if edited == cas[0] {
+			return kubeconfig, nil
+		}
+		return clusterinfo.WithCA(kubeconfig, edited)
+	}
+	return append(edits, valueEdit{name: clusterinfo.ObjectName(), key: clusterinfo.Key, edit: editKubeconfig})
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/certfacts"
@@ -175,9 +176,26 @@ func (r *Rotation) gate(step check.Step, question string) *rotation.Gate {
 				return slices.Contains(certificateChecks, name)
 			}))
 		}
-		return check.Check(ctx, r.Clients, asked), nil
+		report := check.Check(ctx, r.Clients, asked)
+		if r.Record.Undoing {
+			swapNames(&report)
+		}
+		return report, nil
 	}
 	return &rotation.Gate{Name: string(step), Question: question, Check: run}
+}
+
+// swapNames corrects the words of a check in which the old CA has had the part of the new.
+func swapNames(report *check.Report) {
+	swap := strings.NewReplacer("new CA", "old CA", "old CA", "new CA", "without the old", "without the new").Replace
+	for _, result := range report.Checks {
+		for at, item := range result.Items {
+			result.Items[at].Problem, result.Items[at].Fix = swap(item.Problem), swap(item.Fix)
+		}
+	}
+	for at, warning := range report.Warnings {
+		report.Warnings[at] = swap(warning)
+	}
 }
 
 // UseCredential has the driver call with the certificate from the CA that takes over, and puts that in admin.conf.

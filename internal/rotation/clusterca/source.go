@@ -16,6 +16,8 @@ import (
 type Source struct {
 	name cache.ObjectName
 	key  string
+	// feedsClusterInfo is set if the daemon also keeps cluster-info equal to the source.
+	feedsClusterInfo bool
 }
 
 // String says who publishes the root CA. It works on nil.
@@ -38,7 +40,13 @@ func FindSource(kubeadm *rotation.Kubeadm, daemons []rotation.Daemon) (*Source, 
 				"have it publish from a ConfigMap, with rootCA.configMap", daemon.Name)
 		case flag("root-ca-configmap") != "":
 			name, err := cache.ParseObjectName(flag("root-ca-configmap"))
-			return &Source{name: name, key: cmp.Or(flag("root-ca-configmap-key"), "ca.crt")}, err
+			return &Source{
+				name: name,
+				key:  cmp.Or(flag("root-ca-configmap-key"), "ca.crt"),
+				feedsClusterInfo: slices.ContainsFunc(daemon.Container.Args, func(arg string) bool {
+					return arg == "--root-ca-cluster-info" || arg == "--root-ca-cluster-info=true"
+				}),
+			}, err
 		}
 	}
 	for _, pod := range kubeadm.Component("kube-controller-manager") {
