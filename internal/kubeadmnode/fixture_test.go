@@ -40,6 +40,8 @@ type fixture struct {
 	made    time.Time
 	ca      *testcert.Pair
 	lastPID int
+	// lastStart is zero once the file system's clock has passed it.
+	lastStart time.Time
 }
 
 // newWorker returns the node w1 as `kubeadm join` leaves it, with no process running.
@@ -95,20 +97,36 @@ func (f *fixture) storeClientCertificate(ca *testcert.Pair) string {
 // start adds a process that starts after all writes so far, and before any later one. It returns its /proc/PID.
 func (f *fixture) start(name, cgroup string, args ...string) string {
 	f.t.Helper()
-	sinceBoot := uptime + time.Since(f.made)
+	dir := f.spawn(name, cgroup, args...)
+	f.passLastStart()
+	return dir
+}
+
+// spawn adds a process that starts after all writes so far. It returns its /proc/PID.
+func (f *fixture) spawn(name, cgroup string, args ...string) string {
+	f.t.Helper()
+	f.lastStart = time.Now()
+	sinceBoot := uptime + f.lastStart.Sub(f.made)
 	f.lastPID++
 	dir := path.Join(procDir, strconv.Itoa(f.lastPID))
 	f.write(dir+"/stat", fmt.Sprintf("%d (%s) S%s %d 0\n", f.lastPID, name, strings.Repeat(" 0", 18), sinceBoot/tick))
 	f.write(dir+"/cgroup", "0::"+cgroup+"\n")
 	f.write(dir+"/cmdline", strings.Join(append([]string{name}, args...), "\x00")+"\x00")
+	return dir
+}
 
-	started := f.made.Add(sinceBoot - uptime)
+// passLastStart returns once a write counts as later than the start of every process.
+func (f *fixture) passLastStart() {
+	f.t.Helper()
+	if f.lastStart.IsZero() {
+		return
+	}
 	expect.Eventually(f.t, "the file system's clock has passed the start", func() bool {
 		f.write("/clock", "now")
 		info, err := os.Stat(f.local("/clock"))
-		return err == nil && changedSince(info.ModTime(), started)
+		return err == nil && changedSince(info.ModTime(), f.lastStart)
 	})
-	return dir
+	f.lastStart = time.Time{}
 }
 
 func (f *fixture) startKubelet(args ...string) string {

@@ -32,6 +32,9 @@ func (r *stepRun) planRenew(ctx context.Context) error {
 	if lack := r.UnmetInFiles(nodestep.Trust, r.report); lack != "" {
 		return fmt.Errorf("this node is not ready, since %s: run the step %s first", lack, nodestep.Trust)
 	}
+	if err := r.checkNoCopies(outgoing); err != nil {
+		return err
+	}
 	config, err := r.KubeletClient()
 	if err != nil {
 		return err
@@ -51,6 +54,22 @@ func (r *stepRun) planRenew(ctx context.Context) error {
 		}
 		if err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// checkNoCopies fails if another kubeconfig has a kubelet's certificate that renewing the kubelet would not replace.
+func (r *stepRun) checkNoCopies(outgoing []nodereport.File) error {
+	kubelet := r.found.kubelet
+	for _, file := range outgoing {
+		if file.Role != nodereport.Kubeconfig || file.Path == kubelet.settings.kubeconfig {
+			continue
+		}
+		referred := (&survey{root: r.root}).addKubeconfig(file.Path).clientFile
+		if kubelet.client == nil || referred != kubelet.client.path {
+			return fmt.Errorf("%s has a kubelet's certificate, and is not the kubelet's kubeconfig: "+
+				"remove it, or have it refer to %s", file.Path, kubelet.settings.currentClientFile())
 		}
 	}
 	return nil

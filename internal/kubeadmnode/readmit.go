@@ -64,6 +64,8 @@ func (n *Node) Readmit(ctx context.Context, admission Admission, say func(string
 	if err := run.renewClient(ctx, requester, kubelet.client.chain[0]); err != nil {
 		return false, err
 	}
+	// An earlier run may have removed the serving certificate.
+	asksToServe = kubelet.settings.requestsServing && kubelet.serving == nil
 	if serving := kubelet.serving; serving != nil && path.Base(serving.path) == "kubelet-server-current.pem" {
 		asksToServe = len(certfacts.Of(serving.chain[0], admission.CAs).SignedBy) == 0
 		if asksToServe {

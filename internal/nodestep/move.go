@@ -79,8 +79,9 @@ func (m Move) isOutgoing(file nodereport.File) bool {
 	case certificate == nil:
 		return false
 	case len(certificate.SignedBy) == 0:
-		// A node that has dropped the signer knows only its name.
-		return certificate.Issuer == m.From.Subject.String()
+		// A node that has dropped the signer knows only its name, which every kubeadm cluster's CA has.
+		isForThisCluster := file.Role != nodereport.Kubeconfig || m.holdsEither(file)
+		return isForThisCluster && certificate.Issuer == m.From.Subject.String()
 	}
 	return certificate.SignedBy[0] == certfacts.Key(m.From)
 }
@@ -120,7 +121,7 @@ func (m Move) Signers(report *nodereport.Report) []nodereport.File {
 func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
 	return filesWhere(report, func(file nodereport.File) bool {
 		switch {
-		case !m.isOutgoing(file):
+		case !m.isOutgoing(file) || (file.Role == nodereport.OtherPKI && len(file.Flags) == 0):
 			return false
 		case file.Role == nodereport.KubeletServing:
 			// Whoever has given a kubelet a certificate by hand also has to renew it.
@@ -130,7 +131,7 @@ func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
 		case isServing(file):
 			return step == Serve
 		}
-		return step == Sign && report.CAKey != "" && (file.Role == nodereport.Kubeconfig || len(file.Flags) > 0)
+		return step == Sign && report.CAKey != ""
 	})
 }
 
