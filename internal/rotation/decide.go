@@ -64,14 +64,15 @@ func decidePhase(plan Plan, at int, seen observation) (next decision, hasWork bo
 			return decision{action: awaitNodes, phase: at, nodes: down}, true
 		}
 	}
-	if phase.Gate == nil {
+	behind := seen.behind(plan[:at])
+	switch {
+	case phase.EndsLockout:
+		// A node without a report may be among those that are locked out. One that is known to be behind would be next.
+		behind = nodesWhere(behind, func(n *Node) bool { return n.Report != nil })
+	case phase.Gate == nil:
 		return work, true
 	}
-	var behind []*Node
-	if !phase.EndsLockout {
-		behind = seen.behind(plan[:at])
-	}
-	if seen.open != phase.Name() && !seen.hasBegun(plan, at) {
+	if phase.Gate != nil && seen.open != phase.Name() && !seen.hasBegun(plan, at) {
 		if stale := seen.where(func(n *Node) bool { return !n.Down && !n.Fresh }); len(stale) > 0 {
 			return decision{action: refresh, phase: at, nodes: stale}, true
 		}

@@ -32,7 +32,8 @@ type Phase struct {
 	Request func(*Node) (nodestep.Request, error)
 	// Cluster is nil if the phase changes only nodes.
 	Cluster *ClusterWork
-	// EndsLockout is set for a phase that must work while workers are locked out. It waits for no worker.
+	// EndsLockout is set for a phase that must work while workers are locked out. It waits only for a node
+	// whose report shows that the phase would lock it out.
 	EndsLockout bool
 }
 

@@ -3,6 +3,7 @@ package rotation
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -167,7 +168,9 @@ func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
 		}
 		next := decide(plan, seen)
 		phase := plan[next.phase]
-		if r.lockedOut.Len() > 0 && (next.action == finish || !phase.EndsLockout) {
+		isLeftOut := func(node *Node) bool { return r.lockedOut.Has(node.Name) }
+		needsThem := next.action == finish || !phase.EndsLockout || slices.ContainsFunc(next.nodes, isLeftOut)
+		if r.lockedOut.Len() > 0 && needsThem {
 			r.lockedOut.Clear()
 			continue
 		}

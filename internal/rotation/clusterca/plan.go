@@ -83,7 +83,7 @@ func (r *Rotation) forward() rotation.Plan {
 
 // back undoes the phases that have been begun. It takes the same steps towards the old CA, and in the same order,
 // which is not the reverse order: the API servers go back before any worker is asked for anything.
-func (r *Rotation) back() (plan rotation.Plan) {
+func (r *Rotation) back() rotation.Plan {
 	forward := r.forward()
 	reached := func(step nodestep.Step) bool { return forward.Index(r.Record.Reached) >= forward.Index(string(step)) }
 
@@ -92,13 +92,16 @@ func (r *Rotation) back() (plan rotation.Plan) {
 		ControlPlanesOnly: true,
 		EndsLockout:       true,
 	})
-	// Until the drop everything has trusted the old CA, so going back to that CA can break nothing.
+	// Until the drop everything has trusted the old CA, but for a control plane that has joined in mid-rotation.
+	trust := r.phase(nodestep.Trust, rotation.Phase{
+		Help:              "trust the old CA on any control plane that has joined meanwhile",
+		ControlPlanesOnly: true,
+		EndsLockout:       true,
+	})
 	if reached(nodestep.Drop) {
-		plan = append(plan, r.phase(nodestep.Trust, rotation.Phase{
-			Help:        "trust and publish the old CA again",
-			Cluster:     r.publishing(r.addition),
-			EndsLockout: true,
-		}))
+		trust.Help = "trust and publish the old CA again"
+		trust.ControlPlanesOnly = false
+		trust.Cluster = r.publishing(r.addition)
 		serve.Gate = r.gate(check.Switch, "Whatever trusts only the new CA will be locked out. Switch back?")
 	}
 	drop := r.phase(nodestep.Drop, rotation.Phase{
@@ -108,7 +111,8 @@ func (r *Rotation) back() (plan rotation.Plan) {
 	if reached(nodestep.Sign) {
 		drop.Gate = r.gate(check.Drop, "Every client certificate from the new CA will be refused. Drop the new CA?")
 	}
-	return append(plan,
+	return rotation.Plan{
+		trust,
 		serve,
 		r.phase(nodestep.Sign, rotation.Phase{
 			Help:              "sign with the old CA again, and renew the control plane's client certificates",
@@ -117,7 +121,7 @@ func (r *Rotation) back() (plan rotation.Plan) {
 		r.phase(nodestep.Renew, rotation.Phase{Help: "renew the kubelets' certificates from the old CA"}),
 		drop,
 		r.cleanUp(),
-	)
+	}
 }
 
 func (r *Rotation) cleanUp() rotation.Phase {
