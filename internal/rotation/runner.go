@@ -2,9 +2,7 @@ package rotation
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -100,61 +98,6 @@ func Drive(ctx context.Context, c Cluster, options Options, work func(context.Co
 	return err
 }
 
-// manualReportAge is how old a report may be where each report is a command that the operator has to run.
-const manualReportAge = time.Hour
-
-// requireReportsWithin makes older reports count as stale from now on.
-func (r *Runner) requireReportsWithin(ctx context.Context, age time.Duration) error {
-	if r.Manual {
-		age = manualReportAge
-	}
-	now, err := r.now(ctx)
-	// The clocks of the driver and of a node each agree with the API server's only to within a second.
-	if since := now.Add(-age - 2*time.Second); since.After(r.since) {
-		r.since = since
-	}
-	return err
-}
-
-func (r *Runner) now(ctx context.Context) (now time.Time, err error) {
-	err = Persist(ctx, func() (err error) {
-		now, err = r.cluster.Now(ctx)
-		return err
-	})
-	return now, err
-}
-
-func (r *Runner) observeNodes(ctx context.Context) ([]*Node, error) {
-	nodes, err := r.cluster.Nodes(ctx)
-	if err != nil {
-		return nil, err
-	}
-	now, err := r.now(ctx)
-	for _, node := range nodes {
-		if node.Down {
-			r.lastDown[node.Name] = now.Add(-2 * time.Second)
-		}
-		node.Down = node.Down || r.lockedOut.Has(node.Name)
-		report := node.Report
-		node.Fresh = report != nil && report.Published.After(r.since) && report.Published.After(r.lastDown[node.Name])
-	}
-	return nodes, err
-}
-
-// Survey has each node that is up report, and returns all nodes. It changes nothing on any node.
-func (r *Runner) Survey(ctx context.Context) ([]*Node, error) {
-	for {
-		nodes, err := r.observeNodes(ctx)
-		stale := nodesWhere(nodes, func(n *Node) bool { return !n.Down && !n.Fresh })
-		if err != nil || len(stale) == 0 {
-			return nodes, err
-		}
-		if err := r.refresh(ctx, Phase{}, stale); err != nil {
-			return nil, err
-		}
-	}
-}
-
 // Run stores the record, carries out the plan, and deletes the record once nothing is left to do.
 func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
 	r.record = record
@@ -193,30 +136,6 @@ func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
 	}
 }
 
-func (r *Runner) observe(ctx context.Context, plan Plan) (observation, error) {
-	seen := observation{
-		clusterUnmet:  map[string]string{},
-		passed:        r.record.Passed,
-		open:          r.gate.open,
-		withoutAbsent: r.WithoutAbsentNodes,
-	}
-	for _, phase := range plan {
-		if phase.Cluster == nil {
-			continue
-		}
-		err := Persist(ctx, func() (err error) {
-			seen.clusterUnmet[phase.Name()], err = phase.Cluster.Unmet(ctx)
-			return err
-		})
-		if err != nil {
-			return seen, err
-		}
-	}
-	var err error
-	seen.nodes, err = r.observeNodes(ctx)
-	return seen, err
-}
-
 // work makes a change, after recording how far the rotation has come.
 func (r *Runner) work(ctx context.Context, plan Plan, next decision, clusterUnmet string) error {
 	phase := plan[next.phase]
@@ -251,70 +170,4 @@ func (r *Runner) save(ctx context.Context) error {
 		return err
 	}
 	return r.cluster.saveRecord(ctx, r.record)
-}
-
-// waitInterval is the pause between two looks at what the driver is waiting for.
-const waitInterval = 3 * time.Second
-
-// obstacle is something that the driver waits for. name stays the same for as long as the obstacle does.
-type obstacle struct{ name, problem, fix string }
-
-func absenceOf(nodes []*Node) (obstacles []obstacle) {
-	for _, node := range nodes {
-		fix := "bring it back or delete it. Or pass --ignore=nodes, and later run `credkeeper node readmit` on it"
-		if node.ControlPlane {
-			fix = "bring it back, or remove it from the cluster"
-		}
-		obstacles = append(obstacles, obstacle{node.Name, "is down, and is needed for this phase", fix})
-	}
-	return obstacles
-}
-
-// wait shows what the driver is waiting for, unless that is as before, and lets a moment pass.
-func (r *Runner) wait(ctx context.Context, stage, what string, obstacles []obstacle) error {
-	const mostShown = 15
-	identity := stage + what
-	for _, each := range obstacles {
-		identity += "\n" + each.name
-	}
-	if identity != r.shown {
-		r.shown = identity
-		r.line(stage, "waiting", "for "+what)
-		for at, each := range obstacles[:min(len(obstacles), mostShown)] {
-			r.line("", "", each.name+": "+each.problem)
-			if at+1 == min(len(obstacles), mostShown) || obstacles[at+1].fix != each.fix {
-				r.line("", "", "  Fix: "+each.fix)
-			}
-		}
-		if len(obstacles) > mostShown {
-			r.line("", "", fmt.Sprintf("and %d more, which check-rotation lists", len(obstacles)-mostShown))
-		}
-		r.record.Waiting = fmt.Sprintf("%s (%s), before %s", what, obstacles[0].name, stage)
-		if err := r.save(ctx); err != nil {
-			return err
-		}
-	}
-	return pause(ctx, waitInterval)
-}
-
-func (r *Runner) nameLeftBehind(plan Plan, seen observation) {
-	seen.withoutAbsent = false
-	for _, node := range seen.behind(plan) {
-		r.line("", node.Name, "was left out, since it is down: run `credkeeper node readmit` on it when it is back")
-	}
-}
-
-// line prints one line of progress.
-func (r *Runner) line(stage, subject, text string) {
-	r.sayMu.Lock()
-	defer r.sayMu.Unlock()
-	r.Say(strings.TrimRight(fmt.Sprintf("%-9s %-9s %s", stage, subject, text), " "))
-}
-
-func abridge(names []string) string {
-	const most = 5
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

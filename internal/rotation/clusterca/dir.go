@@ -2,21 +2,15 @@ package clusterca
 
 import (
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/certfacts"
@@ -45,48 +39,6 @@ type Dir struct {
 	newKey       []byte
 	// oldAdmin is empty if the operator's credential is no certificate from the old CA.
 	oldAdmin, newAdmin []byte
-}
-
-// NewCA is a CA and its key in PEM.
-type NewCA struct {
-	pki.Authority
-	keyPEM []byte
-}
-
-// LoadNewCA reads a CA that the operator has made, and fails if a cluster could not work with that CA.
-func LoadNewCA(certificateFile, keyFile string) (*NewCA, error) {
-	const shortestLife = 30 * 24 * time.Hour
-	loaded, err := bundle.Load(certificateFile)
-	if err != nil {
-		return nil, err
-	}
-	content, err := files.Read(keyFile, files.MaxPEM)
-	if err != nil {
-		return nil, err
-	}
-	key, err := pki.ParseKey(content)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", keyFile, err)
-	}
-	ca := loaded.Certificates[0]
-	switch now := time.Now(); {
-	case len(loaded.Certificates) > 1:
-		err = errors.New("holds several certificates, and kube-controller-manager signs with exactly one: " +
-			"give the signing CA alone")
-	case !ca.IsCA || (ca.KeyUsage != 0 && ca.KeyUsage&x509.KeyUsageCertSign == 0):
-		err = errors.New("may not sign certificates: give a CA")
-	case now.Before(ca.NotBefore) || now.Add(shortestLife).After(ca.NotAfter):
-		err = fmt.Errorf("is valid from %s to %s: give a CA that is valid now and for at least 30 days",
-			ca.NotBefore.Format(time.RFC3339), ca.NotAfter.Format(time.RFC3339))
-	case !pki.Matches(key, ca):
-		err = fmt.Errorf("is not the certificate of the key in %s: give the two that belong together", keyFile)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s %w", certificateFile, err)
-	}
-	// The key is encoded anew, since its file may hold more, such as the certificate.
-	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
-	return &NewCA{Authority: pki.Authority{Certificate: ca, Key: key}, keyPEM: keyPEM}, err
 }
 
 // OpenDir reads a directory, which need not exist yet.
@@ -216,16 +168,6 @@ func (d *Dir) checkUnused() error {
 	return nil
 }
 
-// kubeadmAdmin returns a certificate like the one in kubeadm's admin.conf, for Reissue to go by.
-func kubeadmAdmin(ca *x509.Certificate) *x509.Certificate {
-	return &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "kubernetes-admin", Organization: []string{"kubeadm:cluster-admins"}},
-		PublicKey:   ca.PublicKey,
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
-}
-
 // write replaces a file in one step, and returns once it is on the disk. With no content it removes the file.
 func (d *Dir) write(name string, content []byte) error {
 	if len(content) == 0 {
@@ -239,44 +181,13 @@ func (d *Dir) write(name string, content []byte) error {
 	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
 		return errors.Join(err, os.Remove(next.Name()))
 	}
-	return os.Rename(next.Name(), d.file(name))
-}
-
-// writeAdmin writes admin.conf. With no credential it removes that file, which could not work.
-func (d *Dir) writeAdmin(operator *rest.Config, trusted, credential []byte) error {
-	const name = "kubernetes"
-	if len(credential) == 0 {
-		return d.write(adminFile, nil)
+	if err := os.Rename(next.Name(), d.file(name)); err != nil {
+		return err
 	}
-	certificate, key := splitCredential(credential)
-	server := &api.Cluster{Server: operator.Host, TLSServerName: operator.ServerName, CertificateAuthorityData: trusted}
-	if operator.Proxy != nil {
-		if proxy, _ := operator.Proxy(&http.Request{}); proxy != nil {
-			server.ProxyURL = proxy.String()
-		}
-	}
-	content, err := clientcmd.Write(api.Config{
-		Clusters:       map[string]*api.Cluster{name: server},
-		AuthInfos:      map[string]*api.AuthInfo{"admin": {ClientCertificateData: certificate, ClientKeyData: key}},
-		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: "admin"}},
-		CurrentContext: name,
-	})
+	dir, err := os.Open(d.path)
 	if err != nil {
 		return err
 	}
-	return d.write(adminFile, content)
-}
-
-// splitCredential parts a certificate from the key that follows it.
-func splitCredential(credential []byte) (certificate, key []byte) {
-	_, key = pem.Decode(credential)
-	return credential[:len(credential)-len(key)], key
-}
-
-// kubeconfigs returns the path of admin.conf, if there is one.
-func (d *Dir) kubeconfigs() []string {
-	if _, err := os.Stat(d.AdminFile()); err != nil {
-		return nil
-	}
-	return []string{d.AdminFile()}
+	_ = dir.Sync() // Not every system can sync a directory.
+	return dir.Close()
 }

@@ -30,6 +30,7 @@ func PresentCA(ctx context.Context, c rotation.Cluster, nodes []*rotation.Node) 
 	var errs []error
 	for _, node := range nodes {
 		if !node.ControlPlane {
+			errs = append(errs, checkWorker(node))
 			continue
 		}
 		ca, err := caOf(node, cas)
@@ -42,6 +43,15 @@ func PresentCA(ctx context.Context, c rotation.Cluster, nodes []*rotation.Node) 
 		present = cmp.Or(present, ca)
 	}
 	return present, errors.Join(errs...)
+}
+
+// checkWorker fails for a worker with a CA's key. It would refuse the drop, since no worker gets the new key.
+func checkWorker(node *rotation.Node) error {
+	if node.Report == nil || node.Report.CAKey == "" {
+		return nil
+	}
+	return fmt.Errorf("%s: it is a worker, and has %s: remove that file, or label the node as a control plane",
+		node.Name, nodestep.CAKeyFile)
 }
 
 func caOf(node *rotation.Node, published []*x509.Certificate) (*x509.Certificate, error) {

@@ -1,0 +1,87 @@
+package rotation
+
+import (
+	"context"
+	"time"
+)
+
+// This file looks at the nodes and at the cluster, and tells which reports are recent enough to act on.
+
+// manualReportAge is how old a report may be where each report is a command that the operator has to run.
+const manualReportAge = time.Hour
+
+// requireReportsWithin makes older reports count as stale from now on.
+func (r *Runner) requireReportsWithin(ctx context.Context, age time.Duration) error {
+	if r.Manual {
+		age = manualReportAge
+	}
+	now, err := r.now(ctx)
+	// The clocks of the driver and of a node each agree with the API server's only to within a second.
+	if since := now.Add(-age - 2*time.Second); since.After(r.since) {
+		r.since = since
+	}
+	return err
+}
+
+func (r *Runner) now(ctx context.Context) (now time.Time, err error) {
+	err = Persist(ctx, func() (err error) {
+		now, err = r.cluster.Now(ctx)
+		return err
+	})
+	return now, err
+}
+
+func (r *Runner) observeNodes(ctx context.Context) ([]*Node, error) {
+	nodes, err := r.cluster.Nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	now, err := r.now(ctx)
+	for _, node := range nodes {
+		if node.Down {
+			r.lastDown[node.Name] = now.Add(-2 * time.Second)
+		}
+		node.Down = node.Down || r.lockedOut.Has(node.Name)
+		report := node.Report
+		node.Fresh = report != nil && report.Published.After(r.since) && report.Published.After(r.lastDown[node.Name])
+	}
+	return nodes, err
+}
+
+// Survey has each node that is up report, and returns all nodes. It changes nothing on any node.
+func (r *Runner) Survey(ctx context.Context) ([]*Node, error) {
+	for {
+		nodes, err := r.observeNodes(ctx)
+		stale := nodesWhere(nodes, func(n *Node) bool { return !n.Down && !n.Fresh })
+		if err != nil || len(stale) == 0 {
+			return nodes, err
+		}
+		if err := r.refresh(ctx, Phase{}, stale); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *Runner) observe(ctx context.Context, plan Plan) (observation, error) {
+	seen := observation{
+		clusterUnmet:  map[string]string{},
+		passed:        r.record.Passed,
+		open:          r.gate.open,
+		withoutAbsent: r.WithoutAbsentNodes,
+	}
+	for _, phase := range plan {
+		if phase.Cluster == nil {
+			continue
+		}
+		err := Persist(ctx, func() (err error) {
+			seen.clusterUnmet[phase.Name()], err = phase.Cluster.Unmet(ctx)
+			return err
+		})
+		if err != nil {
+			return seen, err
+		}
+	}
+	var err error
+	seen.nodes, err = r.observeNodes(ctx)
+	return seen, err
+}
