@@ -72,8 +72,16 @@ func (l *lease) acquire(ctx context.Context, c Cluster, waiting func(holder stri
 			}
 			continue
 		}
-		err = l.write(ctx, c, found)
-		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		var hasChanged bool
+		err = Persist(ctx, func() error {
+			err := l.write(ctx, c, found)
+			hasChanged = apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+			if hasChanged {
+				return nil
+			}
+			return err
+		})
+		if !hasChanged {
 			return err
 		}
 	}

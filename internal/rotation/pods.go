@@ -157,7 +157,7 @@ func failureOf(pod *corev1.Pod, age time.Duration) error {
 	switch {
 	case state.Terminated != nil && state.Terminated.ExitCode != 0:
 		output := strings.TrimSpace(state.Terminated.Message)
-		if at := strings.LastIndex(output, "Error: "); at >= 0 {
+		if at := strings.LastIndex("\n"+output, "\nError: "); at >= 0 {
 			return errors.New(strings.TrimPrefix(output[at:], "Error: "))
 		}
 		return fmt.Errorf("%s ended with %s, code %d (%s): %s",
