@@ -114,3 +114,20 @@ func TestAStaticPodMustHaveStartedSinceItsFilesChanged(t *testing.T) {
 		f.expect("static-pods blocked: cp1/kube-vip cp2/kube-vip")
 	})
 }
+
+func TestNodesThatAreDownMayBeExcepted(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.Put(runningPod("on-w1", onNode("w1")))
+		f.publishBoth()
+		f.verifyClientsBy(f.both())
+		behind := f.reporting(f.report("w1", f.old.PEM, f.old))
+		f.Put(down(behind.DeepCopy()))
+		f.question.Before = Drop
+		blocked := []string{"pods blocked: a/pod/on-w1", "nodes blocked: w1", "client-certificates blocked: w1, /client.pem"}
+		f.expect(blocked...)
+		f.question.ExceptDownNodes = true
+		f.expect()
+		f.Put(behind)
+		f.expect(blocked...)
+	})
+}

@@ -200,3 +200,26 @@ func TestAPodOnANodeThatIsDownGetsNoRestartCommand(t *testing.T) {
 		f.expectText(pods, "pods", "on a node that is down (w1)", "bring back or delete w1")
 	})
 }
+
+func TestARestartIsOfferedOnlyWhereItWouldHelp(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		stranded := runningPod("db-0", ownedBy("StatefulSet", "db"))
+		stranded.Spec.NodeName = "w1"
+		f.Put(down(node("w1", "")), stranded, runningPod("job-1", ownedBy("Job", "job")),
+			runningPod("web-1", ownedBy("ReplicaSet", "web-abc")))
+		restarts := func() (offered []Restart) {
+			for _, result := range Check(t.Context(), f.clients, f.question).Checks {
+				for _, item := range result.Items {
+					if item.Restart != nil {
+						offered = append(offered, *item.Restart)
+					}
+				}
+			}
+			return offered
+		}
+		expect.Equal(t, "before the CA is published", restarts(), nil)
+		published := time.Now().Add(time.Second) // A change is known only to the second.
+		f.publishBoth()
+		expect.Equal(t, "afterwards", restarts(), []Restart{{Namespace: "a", Kind: "deployment", Name: "web", After: published}})
+	})
+}

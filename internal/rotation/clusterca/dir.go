@@ -153,17 +153,19 @@ func (d *Dir) Fill(oldCA *x509.Certificate, given *NewCA, operator *rest.Config,
 	return err
 }
 
-// checkUnused fails if Fill would overwrite a kubeconfig or a CA's key that is not its own.
+// checkUnused fails if Fill would overwrite a kubeconfig or a CA that is not its own.
 func (d *Dir) checkUnused() error {
 	if _, err := os.Stat(d.file(adminFile)); err == nil {
 		return fmt.Errorf("%s exists, and would be overwritten: name an empty directory as --dir", d.file(adminFile))
 	}
-	content, err := files.Read(d.file(newKeyFile), files.MaxPEM)
-	if err != nil {
-		return nil
+	const inTheWay = "%s exists, and would be overwritten: pass it as %s, or remove it"
+	if content, err := files.Read(d.file(newKeyFile), files.MaxPEM); err == nil {
+		if key, err := pki.ParseKey(content); err != nil || !pki.Matches(key, d.newCA) {
+			return fmt.Errorf(inTheWay, d.file(newKeyFile), "--new-ca-key")
+		}
 	}
-	if key, err := pki.ParseKey(content); err != nil || !pki.Matches(key, d.newCA) {
-		return fmt.Errorf("%s exists, and would be overwritten: pass it as --new-ca-key, or remove it", d.file(newKeyFile))
+	if content, err := files.Read(d.file(newCAFile), files.MaxPEM); err == nil && !pki.Has(content, d.newCA) {
+		return fmt.Errorf(inTheWay, d.file(newCAFile), "--new-ca")
 	}
 	return nil
 }
