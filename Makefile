@@ -11,8 +11,8 @@ E2E_FLAGS ?=
 E2E_PACKAGES ?= ./harness ./e2e ./deploy ./image ./bench
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_PARALLEL ?= 4
-# The tests on real nodes that every change must pass. test-runbook runs the others.
-NODE_TESTS := ^TestTheGates
+# The tests on real nodes that every change must pass. test-node-rest runs the others.
+NODE_TESTS := ^TestOneCommand
 # The versions of Kubernetes that test-all goes through. hack/program.sh pins them.
 K8S_VERSIONS := 1.30 1.34 1.37
 
@@ -30,7 +30,7 @@ manual = go -C hack build -o ../bin/manual ./manual && bin/manual
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install image test test-unit test-e2e test-version test-node test-runbook test-all faults bench demo generate
+.PHONY: help build install image test test-unit test-e2e test-version test-node test-node-rest test-all faults bench demo generate
 .PHONY: verify verify-format verify-tidy verify-vet verify-lint verify-generated verify-manual verify-released
 
 help: ## List the targets
@@ -68,15 +68,15 @@ test-version: ## Run only the end-to-end tests that depend on the version of Kub
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES=./e2e e2e_selection=--version-dependent
 
 test-node: node_selection = -run='$(NODE_TESTS)'
-test-node: ## Test check-rotation through a CA rotation on five real kubeadm nodes (needs root; about 11 minutes)
+test-node: ## Rotate the CA of a real kubeadm cluster with one command (needs root; about 15 minutes)
 
-test-runbook: node_selection = -skip='$(NODE_TESTS)'
-test-runbook: ## Paste the kubeadm runbook, and its way back, on clusters of one real node (needs root; about 15 minutes)
+test-node-rest: node_selection = -skip='$(NODE_TESTS)'
+test-node-rest: ## Test the gates, --undo, --manual and readmit on real nodes (needs root; about an hour)
 
-test-node test-runbook: build
+test-node test-node-rest: build
 	$(call fetch,etcd kube-apiserver helm kubectl)
 	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" \
-		hack/e2e.sh $(node_selection) -count=1 -vet=off -v -timeout=45m ./node $(E2E_FLAGS)
+		hack/e2e.sh $(node_selection) -count=1 -vet=off -v -parallel=2 -timeout=2h ./node $(E2E_FLAGS)
 
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'
@@ -89,7 +89,7 @@ test-all: verify test-unit ## Run everything but bench: verify, all tests and fa
 		$(MAKE) --no-print-directory test-e2e faults K8S=$$version || \
 			{ echo "Failed with K8S=$$version FAULTS_SEED=$$FAULTS_SEED" >&2; exit 1; }; \
 	done
-	@$(MAKE) --no-print-directory test-node test-runbook demo DEMO_ONCE=1
+	@$(MAKE) --no-print-directory test-node test-node-rest demo DEMO_ONCE=1
 
 bench: build ## Measure beside kube-controller-manager and the last release, into dist/bench (about an hour)
 	$(call fetch,etcd kube-apiserver kube-controller-manager prometheus)

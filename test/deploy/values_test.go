@@ -86,6 +86,7 @@ func TestValuesReachTheManifest(t *testing.T) {
 		{"controllers={token-requestor},tokenRequestor.namespaces={a},tokenRequestor.maxTTL=1d12h", "max-ttl=1d12h"},
 		{"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a},fleet.namespaces={a}," +
 			"kubeconfigIssuer.maxTTL=30d", "max-ttl=30d"},
+		{"rootCA.configMap=ca,rootCA.onlyPublisher=true", "key: node-role.kubernetes.io/control-plane"},
 		{"priorityClassName=high", "priorityClassName: high"},
 		{"tolerations[0].operator=Exists", "- operator: Exists"},
 		{"serviceMonitor.enabled=true,serviceMonitor.labels.release=ours", "release: ours"},

@@ -1,7 +1,7 @@
 // Package node tests credkeeper on real kubeadm clusters, which nodes.sh starts.
 //
-// The harness is cluster_test.go, node_test.go, callers_test.go and paste_test.go. To see what check-rotation is put
-// through, begin with gates_test.go.
+// The harness is cluster_test.go, node_test.go, callers_test.go and driver_test.go. To see what `rotate ca` and
+// check-rotation are put through, begin with rotate_test.go and gates_test.go.
 package node
 
 import (

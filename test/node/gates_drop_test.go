@@ -9,7 +9,7 @@ import (
 // This file has the steps from the switch up to the drop of the old CA. Until then, all must get certificates from the new CA.
 
 func (r *rotation) switchAndRenew() {
-	r.runOnEach(r.controlPlanes(), runbook+"serve_from new")
+	r.runOnEach(r.controlPlanes(), byHand+"serve_from new")
 
 	// All that the gate had named now works with the new CA.
 	r.w3.awaitCalls(rereads, legacyToken, initCopy, rolled, notRolled)
@@ -22,8 +22,8 @@ func (r *rotation) switchAndRenew() {
 
 	// The operator passes over w4, which is off, and w5, which joined before the signer changed.
 	r.w4.stop()
-	r.runOnEach(r.controlPlanes(), runbook+"sign_with new old")
-	r.runOnEach([]*node{r.cp1, r.cp2, r.w3}, runbook+"renew_kubelet new")
+	r.runOnEach(r.controlPlanes(), byHand+"sign_with new old")
+	r.runOnEach([]*node{r.cp1, r.cp2, r.w3}, byHand+"renew_kubelet new")
 	r.w4.start()
 	r.w4.await(publishReport)
 	r.cp1.run(callAsRobot)
@@ -74,7 +74,7 @@ func (r *rotation) mendForDrop() {
 	r.issueRobotCertificate()
 	r.setCABundles("~/ca-rotation/bundle.pem")
 	r.restartVirtualIP()
-	r.runOnEach([]*node{r.w4, r.w5}, runbook+"renew_kubelet new")
+	r.runOnEach([]*node{r.w4, r.w5}, byHand+"renew_kubelet new")
 	r.runOnEach(r.allNodes(), "rm /var/lib/kubelet/pki/kubelet-server-current.pem && systemctl restart kubelet")
 	r.approveServingCertificates(r.allNodes()...)
 	r.runOnEach(r.allNodes(), publishReport)

@@ -5,9 +5,9 @@ import "github.com/stretchr/testify/assert"
 // This file has the steps from the drop of the old CA to the end.
 
 func (r *rotation) dropOldCA() {
-	r.cp1.run(runbook + "publish new")
-	r.runOnEach(r.controlPlanes(), runbook+"trust new && "+runbook+"clean_up")
-	r.runOnEach([]*node{r.w3, r.w4}, runbook+"trust new")
+	r.cp1.run(byHand + "publish new")
+	r.runOnEach(r.controlPlanes(), byHand+"trust new && "+byHand+"clean_up")
+	r.runOnEach([]*node{r.w3, r.w4}, byHand+"trust new")
 }
 
 func (r *rotation) mendForFinish() {
@@ -20,7 +20,7 @@ func (r *rotation) mendForFinish() {
 	assert.Equal(r.t, []string{"w5"}, r.ask("finish").check("nodes").locations())
 	assert.Empty(r.t, r.ask("finish --provider-managed-nodes").check("nodes").Items)
 
-	r.w5.run(runbook + "trust new")
+	r.w5.run(byHand + "trust new")
 	r.cp1.run("kubectl --namespace kube-system delete configmap extension-apiserver-authentication")
 	r.copyAdminConf()
 	r.storeToolKubeconfig()

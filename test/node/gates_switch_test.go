@@ -11,15 +11,13 @@ import (
 // This file has the steps up to the switch of the API servers' certificates. Until then, all must come to trust both CAs.
 
 func (r *rotation) publishBoth() {
-	r.cp1.paste("Prepare")
-	r.copyRunbookTo(r.cp2, r.w3, r.w4)
+	r.cp1.prepareByHand()
+	r.copyScriptTo(r.cp2, r.w3, r.w4)
 	r.w4.stop()
 	r.cp1.run("kubectl cordon w4")
 
-	takeOver := r.runbookBlocks("Take over")
-	r.cp1.run(takeOver[0])
-	r.runOnEach(r.controlPlanes(), takeOver[1])
-	r.cp1.run(runbook + "publish old new")
+	r.takeOver(r.controlPlanes()...)
+	r.cp1.run(byHand + "publish old new")
 
 	// A namespace that is newer than the change gets the old CA all the same, as from a backup, and for good.
 	r.cp1.run("kubectl create namespace frozen")
@@ -28,8 +26,8 @@ func (r *rotation) publishBoth() {
 	r.cp1.run("kubectl -n frozen apply -f test/node/testdata/immutable.yaml")
 }
 
-// copyRunbookTo copies the runbook's directory from cp1. Workers get no key.
-func (r *rotation) copyRunbookTo(nodes ...*node) {
+// copyScriptTo copies byHand's directory from cp1. Workers get no key.
+func (r *rotation) copyScriptTo(nodes ...*node) {
 	r.t.Helper()
 	for _, n := range nodes {
 		n.run("cp -r ~/../cp1/ca-rotation ~")
@@ -41,7 +39,7 @@ func (r *rotation) copyRunbookTo(nodes ...*node) {
 
 func (r *rotation) controlPlanesTrustBoth() {
 	assert.Equal(r.t, []string{"cp1", "cp2", "w3", "w4"}, r.ask("switch").check("nodes").locations())
-	r.runOnEach(r.controlPlanes(), runbook+"trust old new")
+	r.runOnEach(r.controlPlanes(), byHand+"trust old new")
 	assert.Equal(r.t, []string{"w3", "w4"}, r.ask("switch").check("nodes").locations())
 }
 
@@ -60,7 +58,7 @@ func (r *rotation) newNodeDoesNotPassByAge() {
 	token := strings.TrimSpace(r.cp1.run("kubeadm token create"))
 	r.w5.start()
 	r.w5.run("kubeadm join --ignore-preflight-errors=all --discovery-file ~/../cp1/discovery.conf --tls-bootstrap-token " + token)
-	r.copyRunbookTo(r.w5)
+	r.copyScriptTo(r.w5)
 	r.approveServingCertificates(r.w5)
 	r.cp1.await("kubectl wait node/w4 node/w5 --for=condition=Ready --timeout=0")
 
@@ -135,7 +133,7 @@ func (r *rotation) callsToCP2() []string {
 
 // earlySwitchBreaksWhatWasNamed shows that the gate is right, by switching cp2 for a moment against its advice.
 func (r *rotation) earlySwitchBreaksWhatWasNamed() {
-	r.cp2.run(runbook + "serve_from new")
+	r.cp2.run(byHand + "serve_from new")
 
 	r.w3.awaitLockout(legacyToken, initCopy, rolled, notRolled)
 	r.cp1.awaitLockout(virtualIP)
@@ -146,13 +144,13 @@ func (r *rotation) earlySwitchBreaksWhatWasNamed() {
 	}
 	assert.False(r.t, r.w3.lockedOut(rereads))
 
-	r.cp2.run(runbook + "serve_from old")
+	r.cp2.run(byHand + "serve_from old")
 	r.w3.awaitCalls(legacyToken, initCopy, rolled, notRolled)
 }
 
 func (r *rotation) mendForSwitch() {
 	// This restarts w3's kubelet, which forgets the immutable ConfigMap. The pod that was rolled too early remains.
-	r.runOnEach(r.workers(), runbook+"trust old new")
+	r.runOnEach(r.workers(), byHand+"trust old new")
 	v := r.ask("switch")
 	assert.Equal(r.t, "ok", v.check("nodes").Status, v)
 	assert.NotEqual(r.t, "unknown", v.check("settle").Status, v)

@@ -84,8 +84,6 @@ func (r *rotation) workers() []*node       { return []*node{r.w3, r.w4, r.w5} }
 func (r *rotation) allNodes() []*node      { return append(r.controlPlanes(), r.workers()...) }
 
 const (
-	// runbook is the runbook's script, which does the mechanics. Its directory holds old.crt and new.crt.
-	runbook = "~/ca-rotation/step "
 	// publishReport is what an operator runs on a node after changing it by hand.
 	publishReport = "credkeeper node report --publish"
 	// auditLogs are the flags for the logs of both API servers.
@@ -94,7 +92,7 @@ const (
 
 // checkRotation returns the command that asks about a step. It also checks the operator's own copy of admin.conf.
 func checkRotation(step string) string {
-	return runbook + "check " + step + " --settle 20s --kubeconfig-file ~/laptop.conf"
+	return byHand + "check " + step + " --settle 20s --kubeconfig-file ~/laptop.conf"
 }
 
 // ask returns check-rotation's verdict on a step, which further flags may follow.
@@ -114,7 +112,7 @@ func (r *rotation) awaitSafe(step string) {
 // restartWorkloads follows the advice of the check `pods`, and waits until the pods that it named are gone.
 func (r *rotation) restartWorkloads(step string) {
 	r.t.Helper()
-	r.cp1.run(runbook + "restart_workloads " + step + " --settle 20s")
+	r.cp1.run(byHand + "restart_workloads " + step + " --settle 20s")
 	r.eventually("the restarts", func() error {
 		return harness.Equal(fmt.Sprint(r.ask(step).check("pods").Items), "[]")
 	})
@@ -123,5 +121,5 @@ func (r *rotation) restartWorkloads(step string) {
 // restartVirtualIP restarts the static pod that reads admin.conf once.
 func (r *rotation) restartVirtualIP() {
 	r.t.Helper()
-	r.cp1.run(runbook + "restart " + virtualIP + " && " + publishReport)
+	r.cp1.run(byHand + "restart " + virtualIP + " && " + publishReport)
 }

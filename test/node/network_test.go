@@ -25,8 +25,8 @@ spec:
 func TestOnlyPublisherStartsBeforeThePodNetwork(t *testing.T) {
 	t.Parallel()
 	n := startNode(t)
-	n.paste("Prepare")
-	n.run("~/ca-rotation/step kcm_flags 'controllers=*,-root-ca-cert-publisher'")
+	n.prepareByHand()
+	n.run(byHand + "kcm_flags 'controllers=*,-root-ca-cert-publisher'")
 	n.run("mv /etc/cni/net.d/pods.conflist /etc/cni/saved")
 	n.await("kubectl get node cp1 -o jsonpath={.spec.taints} | grep not-ready")
 	n.run("kubectl create namespace network && kubectl create namespace credkeeper")
