@@ -3,12 +3,8 @@ package rotation
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"strings"
 	"time"
-
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
 )
@@ -110,39 +106,4 @@ func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string
 		}
 	}
 	return strings.Join(names, ", "), obstacles
-}
-
-// restartWorkloads does what `kubectl rollout restart` does, for each workload that the gate names.
-func (r *Runner) restartWorkloads(ctx context.Context, gate *Gate, report check.Report) error {
-	if !r.RestartWorkloads {
-		return nil
-	}
-	for _, result := range report.Checks {
-		for _, item := range result.Items {
-			if item.Restart == nil || r.gate.restarted[*item.Restart] {
-				continue
-			}
-			now, err := r.now(ctx)
-			// A pod that is created within the second of the change would be named again.
-			if err != nil || now.Before(item.Restart.After.Add(time.Second)) {
-				return err
-			}
-			err = Persist(ctx, func() error { return r.cluster.restart(ctx, *item.Restart, now) })
-			if ignoreNotFound(err) != nil {
-				return fmt.Errorf("restarting %s: %w", item.Name, err)
-			}
-			r.gate.restarted[*item.Restart] = true
-			r.line(gate.Name, "restart", item.Name)
-		}
-	}
-	return nil
-}
-
-func (c Cluster) restart(ctx context.Context, workload check.Restart, now time.Time) error {
-	stamp, _ := json.Marshal(now.UTC().Format(time.RFC3339)) // A string always has a JSON form.
-	patch := fmt.Appendf(nil,
-		`{"spec": {"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": %s}}}}}`, stamp)
-	return c.AppsV1().RESTClient().Patch(types.MergePatchType).
-		Namespace(workload.Namespace).Resource(workload.Kind+"s").Name(workload.Name).
-		Param("fieldManager", "kubectl-rollout").Body(patch).Do(ctx).Error()
 }

@@ -37,6 +37,7 @@ func (r *Runner) observeNodes(ctx context.Context) ([]*Node, error) {
 		return nil, err
 	}
 	now, err := r.now(ctx)
+	r.down = nodesWhere(nodes, func(n *Node) bool { return n.Down })
 	for _, node := range nodes {
 		if node.Down {
 			r.lastDown[node.Name] = now.Add(-2 * time.Second)

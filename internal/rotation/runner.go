@@ -44,6 +44,8 @@ type Runner struct {
 	// node that was down, since anything may have happened to that node.
 	since    time.Time
 	lastDown map[string]time.Time
+	// down are the nodes that were down at the last look.
+	down []*Node
 	// lockedOut are the workers that are left out until a lockout has been ended. Each is excused only once.
 	lockedOut, excused sets.Set[string]
 	gate               gateState

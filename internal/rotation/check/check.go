@@ -63,6 +63,8 @@ type Item struct {
 	// Restart is set if restarting a workload now is the fix, and Wait if waiting that long is.
 	Restart *Restart      `json:"-"`
 	Wait    time.Duration `json:"-"`
+	// NextPod is the first by name of that workload's stale pods on nodes that are up.
+	NextPod string `json:"-"`
 	// unknown is set if there is no evidence either way.
 	unknown bool
 }

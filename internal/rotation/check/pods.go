@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -47,7 +48,7 @@ func (i *inspection) staleWorkload(owner workload, pods []stalePod) Item {
 		item.unknown = true
 	}
 	if owner.rollsOut && len(reachable) > 0 {
-		item.Restart = restartOf(owner, pods)
+		item.Restart, item.NextPod = restartOf(owner, pods), slices.Min(reachable)
 	}
 	if downNodes.Len() > 0 {
 		names := strings.Join(sets.List(downNodes), ", ")
