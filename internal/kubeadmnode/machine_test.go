@@ -213,7 +213,7 @@ func (m *machine) get(_ context.Context, config *rest.Config, path string) error
 }
 
 func (m *machine) csrs(config *rest.Config) (certificatesv1client.CertificateSigningRequestInterface, error) {
-	m.csrAPI.test, m.token = m.t, config.BearerToken
+	m.test, m.token = m.t, config.BearerToken
 	return &m.csrAPI, nil
 }
 

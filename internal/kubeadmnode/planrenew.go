@@ -47,7 +47,8 @@ func (r *stepRun) planRenew(ctx context.Context) error {
 			err = r.renewClient(ctx, requester, r.certificateIn(file))
 		case file.Role == nodereport.KubeletServing:
 			var certificate, key []byte
-			certificate, key, err = requester.request(ctx, certificatesv1.KubeletServingSignerName, r.certificateIn(file))
+			earlier := r.certificateIn(file)
+			certificate, key, err = requester.request(ctx, certificatesv1.KubeletServingSignerName, earlier)
 			r.storeAsCurrent("server", certificate, key)
 		case kubelet.usesStore() && file.Path == kubelet.settings.kubeconfig:
 			err = r.referToStore()

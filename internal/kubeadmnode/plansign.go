@@ -59,7 +59,8 @@ func (r *stepRun) planSign(context.Context) error {
 func (r *stepRun) authority() (authority pki.Authority, key []byte, err error) {
 	// A node that does not trust the CA would lock out its own kubelet, and refuse its own clients.
 	if lack := r.UnmetInFiles(nodestep.Trust, r.report); lack != "" {
-		return authority, nil, fmt.Errorf("this node is not ready, since %s: run the step %s first", lack, nodestep.Trust)
+		return authority, nil, fmt.Errorf("this node is not ready, since %s: run the step %s first",
+			lack, nodestep.Trust)
 	}
 	present, _ := r.root.read(nodestep.CAKeyFile)
 	replaced, _ := r.root.read(replacedFile(r.request.Rotation, r.root.target(nodestep.CAKeyFile)))

@@ -28,7 +28,8 @@ func (r *stepRun) planTrust(context.Context) error {
 	}
 	addCA := func(bundle []byte) []byte { return pki.With(bundle, r.To) }
 	// ca.crt comes last. kube-controller-manager must have its stand-ins before ca.crt is a bundle.
-	bundles := slices.DeleteFunc(r.Bundles(r.report), func(file nodereport.File) bool { return file.Path == clusterCAFile })
+	isClusterCA := func(file nodereport.File) bool { return file.Path == clusterCAFile }
+	bundles := slices.DeleteFunc(r.Bundles(r.report), isClusterCA)
 	if err := r.editBundles(bundles, addCA); err != nil {
 		return err
 	}

@@ -87,7 +87,8 @@ func (m Move) isOutgoing(file nodereport.File) bool {
 }
 
 func isSigner(file nodereport.File) bool {
-	return slices.ContainsFunc(file.Flags, func(flag string) bool { return strings.HasPrefix(flag, "cluster-signing-") })
+	isSigning := func(flag string) bool { return strings.HasPrefix(flag, "cluster-signing-") }
+	return slices.ContainsFunc(file.Flags, isSigning)
 }
 
 func isKubelets(file nodereport.File) bool {
@@ -138,7 +139,9 @@ func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
 // StalePods returns the static pods that have not started since a file of the rotation changed.
 func (m Move) StalePods(report *nodereport.Report) (names []string) {
 	for _, pod := range report.StaticPods {
-		isStaleIn := func(file nodereport.File) bool { return slices.Contains(pod.Stale, file.Path) && m.Concerns(file) }
+		isStaleIn := func(file nodereport.File) bool {
+			return slices.Contains(pod.Stale, file.Path) && m.Concerns(file)
+		}
 		if slices.ContainsFunc(report.Files, isStaleIn) {
 			names = append(names, pod.Name)
 		}

@@ -19,7 +19,8 @@ func Encode(certificates ...*x509.Certificate) (content []byte) {
 
 // Has reports whether a bundle has a CA's very certificate.
 func Has(bundle []byte, ca *x509.Certificate) bool {
-	return slices.ContainsFunc(blocksOf(bundle), func(block *pem.Block) bool { return bytes.Equal(block.Bytes, ca.Raw) })
+	isCA := func(block *pem.Block) bool { return bytes.Equal(block.Bytes, ca.Raw) }
+	return slices.ContainsFunc(blocksOf(bundle), isCA)
 }
 
 // HasKeyOf reports whether a bundle has any certificate for a CA's key, such as one that was renewed.

@@ -30,7 +30,8 @@ func (r *Runner) approveRequests(ctx context.Context, node *Node) {
 			continue // The step gives up after a while, and names its request.
 		}
 		for _, csr := range list.Items {
-			if csr.Spec.Username != "system:node:"+node.Name || len(csr.Status.Conditions) > 0 || passedOver.Has(csr.Name) {
+			isOpen := len(csr.Status.Conditions) == 0 && !passedOver.Has(csr.Name)
+			if !isOpen || csr.Spec.Username != "system:node:"+node.Name {
 				continue
 			}
 			err := checkRequest(&csr, node)

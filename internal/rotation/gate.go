@@ -102,7 +102,8 @@ func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string
 		}
 		// All namespaces settle at about the same time, so they share one line.
 		if longest.Wait > 0 {
-			obstacles = append(obstacles, obstacle{"the kubelets", "may not have delivered the change yet", longest.Fix})
+			const problem = "may not have delivered the change yet"
+			obstacles = append(obstacles, obstacle{"the kubelets", problem, longest.Fix})
 		}
 	}
 	return strings.Join(names, ", "), obstacles

@@ -46,7 +46,8 @@ func (c Cluster) Kubeadm(ctx context.Context) (*Kubeadm, error) {
 	if found.Nodes, err = c.Nodes(ctx); err != nil {
 		return nil, err
 	}
-	pods, err := c.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "tier=control-plane"})
+	ofControlPlane := metav1.ListOptions{LabelSelector: "tier=control-plane"}
+	pods, err := c.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, ofControlPlane)
 	if err != nil {
 		return nil, err
 	}
@@ -67,9 +68,10 @@ func (k *Kubeadm) CheckNoUpgrade() error {
 			image, _, _ := strings.Cut(pod.Spec.Containers[0].Image, "@")
 			tag := image[strings.LastIndex(image, ":")+1:]
 			// kubeadm writes a version's "+" as "_" in a tag.
-			if strings.HasPrefix(tag, "v1.") && !strings.HasPrefix(tag+"-", strings.ReplaceAll(k.version, "+", "_")+"-") {
-				return fmt.Errorf("an upgrade is under way, since %s runs %s and kubeadm-config says %s: finish it first",
-					pod.Name, tag, k.version)
+			recorded := strings.ReplaceAll(k.version, "+", "_")
+			if strings.HasPrefix(tag, "v1.") && !strings.HasPrefix(tag+"-", recorded+"-") {
+				return fmt.Errorf("an upgrade is under way, since %s runs %s and kubeadm-config says %s: "+
+					"finish it first", pod.Name, tag, k.version)
 			}
 		}
 	}

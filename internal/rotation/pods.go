@@ -41,7 +41,10 @@ func (r *Runner) pods() corev1client.PodInterface {
 func (p podExecutor) podFor(j job) *corev1.Pod {
 	pod := &corev1.Pod{
 		// The name is chosen here, so that creating the pod can be tried again.
-		ObjectMeta: metav1.ObjectMeta{Name: "credkeeper-" + string(j.step) + "-" + utilrand.String(8), Labels: ownLabels()},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   "credkeeper-" + string(j.step) + "-" + utilrand.String(8),
+			Labels: ownLabels(),
+		},
 		Spec: corev1.PodSpec{
 			NodeName:                     j.node.Name,
 			HostPID:                      true,

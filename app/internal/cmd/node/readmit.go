@@ -69,7 +69,8 @@ func (o *readmitOptions) Validate([]string, *pflag.FlagSet) error {
 	for at, hash := range o.hashes {
 		o.hashes[at] = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(hash)), "sha256:")
 	}
-	if len(o.hashes) == 0 || slices.ContainsFunc(o.hashes, func(hash string) bool { return !caHash.MatchString(hash) }) {
+	isNoHash := func(hash string) bool { return !caHash.MatchString(hash) }
+	if len(o.hashes) == 0 || slices.ContainsFunc(o.hashes, isNoHash) {
 		errs = append(errs, errors.New("--discovery-token-ca-cert-hash: it is missing or no SHA-256: "+where))
 	}
 	return errors.Join(errs...)
@@ -95,9 +96,11 @@ func (o *readmitOptions) Run(ctx context.Context, env cli.Env) error {
 	if err := publishPatiently(ctx, env.Factory, node, "", publishPatience); err != nil {
 		return err
 	}
-	cli.Say(env.Out, "The node is back. Restart those of its pods that read the CA only at their start, such as kube-proxy.")
+	cli.Say(env.Out,
+		"The node is back. Restart those of its pods that read the CA only at their start, such as kube-proxy.")
 	if asksToServe {
-		cli.Say(env.Out, "The kubelet asks for a serving certificate: approve its request, which `kubectl get csr` lists.")
+		cli.Say(env.Out,
+			"The kubelet asks for a serving certificate: approve its request, which `kubectl get csr` lists.")
 	}
 	return nil
 }
@@ -137,7 +140,8 @@ func publishedCAs(ctx context.Context, factory cli.Factory, config *rest.Config)
 	defer clients.Cluster.Close()
 	info, err := clients.Core.ConfigMaps(clusterinfo.Namespace).Get(ctx, clusterinfo.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("reading %s without a credential, as kubeadm join does: %w", clusterinfo.ObjectName(), err)
+		return nil, fmt.Errorf("reading %s without a credential, as kubeadm join does: %w",
+			clusterinfo.ObjectName(), err)
 	}
 	cas, _ := clusterinfo.CAs(info.Data[clusterinfo.Key]) // A kubeconfig that cannot be read has no CA.
 	published := bundle.Read(strings.Join(cas, "\n"))

@@ -60,7 +60,7 @@ type caOptions struct {
 }
 
 func (o *caOptions) AddFlags(sections *cliflag.NamedFlagSets) {
-	o.driverFlags.addFlags(sections)
+	o.addFlags(sections)
 	flags := sections.FlagSet("rotation")
 	flags.StringVar(&o.newCAFile, "new-ca", "",
 		"The PEM file of the new CA. By default a CA is made, with a key of the old CA's type.")
@@ -99,7 +99,8 @@ func (o *caOptions) Run(ctx context.Context, env cli.Env) (err error) {
 		return fmt.Errorf("--dir: %w", err)
 	}
 	if _, stored := run.Dir.CAs(); stored != nil && o.newCA != nil && !stored.Equal(o.newCA.Certificate) {
-		return fmt.Errorf("--new-ca: %s is for a rotation to another CA: leave the flag out, or name another --dir", o.dir)
+		return fmt.Errorf("--new-ca: %s is for a rotation to another CA: leave the flag out, or name another --dir",
+			o.dir)
 	}
 	if err := run.connect(ctx); err != nil {
 		return err
@@ -265,7 +266,8 @@ func (r *caRun) begin(ctx context.Context, runner *rotation.Runner) (isOver bool
 		cli.Say(r.env.Out, "The cluster has its old CA, so there is nothing to undo.")
 		return true, nil
 	}
-	cli.Say(r.env.Out, "Rotating from %s to %s. The root CA is published by %s.", oldCA.Subject, newCA.Subject, r.Source)
+	cli.Say(r.env.Out, "Rotating from %s to %s. The root CA is published by %s.",
+		oldCA.Subject, newCA.Subject, r.Source)
 	r.Record = r.Dir.Record()
 	return false, r.Access.WriteFirstKubeconfig(r.Dir)
 }
@@ -279,7 +281,8 @@ func (r *caRun) conclude(took time.Duration) error {
 		return nil
 	}
 	cli.Say(r.env.Out, "The CA is rotated, after %v. Certificates from the old CA are refused.", took)
-	cli.Say(r.env.Out, "Use %s as your kubeconfig. That directory also has the new CA's key: keep it safe, or delete it.",
+	cli.Say(r.env.Out,
+		"Use %s as your kubeconfig. That directory also has the new CA's key: keep it safe, or delete it.",
 		r.Dir.AdminFile())
 	return nil
 }

@@ -123,7 +123,7 @@ func TestStatus(t *testing.T) {
 }
 
 func TestOnlyYesIsYes(t *testing.T) {
-	for answer, want := range map[string]bool{"y\n": true, " YES \r\n": true, "": false, "\n": false, "yikes\n": false} {
+	for answer, want := range map[string]bool{"y\n": true, "YES\r\n": true, "": false, "\n": false, "yikes\n": false} {
 		err := prompt{in: bufio.NewReader(strings.NewReader(answer)), out: io.Discard}.confirm(t.Context(), "Go on?")
 		expect.Equal(t, "the answer "+answer, err == nil, want)
 	}

@@ -58,7 +58,8 @@ func (f *driverFlags) addFlags(sections *cliflag.NamedFlagSets) {
 	flags.StringArrayVar(&f.question.KubeconfigFiles, "kubeconfig-file", nil,
 		"A kubeconfig that the gates wait for you to update. May be repeated.")
 	flags.StringArrayVar(&f.auditLogs.Paths, "audit-log", nil,
-		"An API server's audit log, plain or gzipped. It shows who still calls with an old credential. May be repeated.")
+		"An API server's audit log, plain or gzipped. It shows who still calls with an old credential. "+
+			"May be repeated.")
 	flags.StringSliceVar(&f.question.Ignore, "ignore", nil,
 		"The checks to waive, as in check-rotation. With nodes, the rotation goes on without nodes that are down.")
 	options.AddAPIServerAddressesFlag(flags, &f.apiServerAddresses)
