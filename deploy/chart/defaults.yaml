@@ -78,7 +78,7 @@ rootCA:
   secret: ""
   # The key that holds the bundle.
   key: ca.crt
-  # Let the pods start without `kube-root-ca.crt`. Set this if nothing else publishes it.
+  # Let the pods start without `kube-root-ca.crt`, and on control planes. Set this if nothing else publishes it.
   onlyPublisher: false
   # Turn off the guard, and publish even a bundle that does not verify the API server's certificate.
   skipVerify: false
