@@ -56,7 +56,9 @@ demo: build ## Show each controller on a real control plane (DEMO_ONCE=1 exits a
 test: test-unit test-e2e ## Run the unit tests, and the end-to-end tests on one version of Kubernetes
 
 test-unit: ## Run the unit tests with the race detector
-	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /kubeadmnode)
+	@# This package starts no goroutine, and cutting the power after every write is slow enough without the detector.
+	go test ./internal/kubeadmnode
 	go -C hack test ./...
 
 test-e2e: build ## Test the binary on a real control plane (K8S=1.30, 1.34 or 1.37)

@@ -1,6 +1,7 @@
 package kubeadmnode
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"testing"
@@ -55,6 +56,16 @@ func TestStepGoesOnAfterAnyWrite(t *testing.T) {
 			})
 			m = done
 		}
+	})
+}
+
+func TestResumeNeedsNoRequestToReuniteAKeyAndItsCertificate(t *testing.T) {
+	m := controlPlaneLayout(t).boot().drive(forward, nodestep.Trust)
+	cutAtEachWrite(t, m, forward, nodestep.Serve, func(t *testing.T, cut *machine) {
+		_, err := cut.node().Resume()
+		expect.NoError(t, err)
+		_, err = tls.X509KeyPair([]byte(cut.read(pkiDir+"/apiserver.crt")), []byte(cut.read(pkiDir+"/apiserver.key")))
+		expect.NoError(t, err)
 	})
 }
 

@@ -77,6 +77,18 @@ func (n *Node) RunStep(ctx context.Context, step nodestep.Step, request nodestep
 	return run.conclude(ctx, step)
 }
 
+// Resume makes the changes that an interrupted step has left unmade. It needs no request, and so no driver: a power
+// cut between a key and its certificate keeps the API server from starting, and that may be the only one.
+func (n *Node) Resume() (wasInterrupted bool, err error) {
+	unlock, err := n.lock()
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	wasInterrupted = n.root.mayExist(journalFile)
+	return wasInterrupted, n.finishJournal()
+}
+
 // lock keeps two steps from running at once. It locks a directory, so that it leaves no file behind.
 func (n *Node) lock() (unlock func(), err error) {
 	dir, err := os.Open(n.root.local(n.root.target(kubernetesDir)))

@@ -23,7 +23,10 @@ publish the node's report. "credkeeper rotate" runs this in a pod on each node, 
 with --manual prints the command for you to run.
 
 A step changes only what is not yet done, so it may be run again, also after a
-power cut. What it replaces stays in /var/lib/credkeeper until the clean-up.`
+power cut. What it replaces stays in /var/lib/credkeeper until the clean-up.
+
+If a power cut has left the only API server unable to start, run the step "resume".
+It takes no request, and finishes the files of the interrupted step.`
 
 const stepExample = `  # Run the command that "credkeeper rotate ca --manual" has printed for this node.
   credkeeper node step trust --request=eyJ2ZXJzaW9uIjoi...`
@@ -38,6 +41,9 @@ func newStepCommand(version string) *cobra.Command {
 		ValidArgs: stepNames(),
 	}, &stepOptions{})
 }
+
+// resume is the one step that takes no request.
+const resume = "resume"
 
 func stepNames() (names []string) {
 	for _, step := range nodestep.Steps() {
@@ -57,10 +63,14 @@ func (o *stepOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	flags := sections.FlagSet("node")
 	addRootFlag(flags, &o.root)
 	flags.StringVar(&o.encoded, "request", "",
-		"What the driver has printed for this node. It holds the CAs, and any key is sealed to the node. Required.")
+		"What the driver has printed for this node. It holds the CAs, and any key is sealed to the node.")
 }
 
 func (o *stepOptions) Validate(args []string, _ *pflag.FlagSet) (err error) {
+	if slices.Equal(args, []string{resume}) {
+		o.step = resume
+		return validateRoot(o.root)
+	}
 	if len(args) != 1 || !slices.Contains(stepNames(), args[0]) {
 		return errors.New("name one step: " + strings.Join(stepNames(), ", "))
 	}
@@ -75,6 +85,9 @@ func (o *stepOptions) Validate(args []string, _ *pflag.FlagSet) (err error) {
 }
 
 func (o *stepOptions) Run(ctx context.Context, env cli.Env) error {
+	if o.step == resume {
+		return o.resume(env)
+	}
 	if o.request.Version != env.Factory.Version {
 		return fmt.Errorf("the node's credkeeper is of version %s, and the driver of %s: "+
 			"give the nodes the driver's version, as with --image", env.Factory.Version, o.request.Version)
@@ -96,6 +109,23 @@ func (o *stepOptions) Run(ctx context.Context, env cli.Env) error {
 		return cmp.Or(stepErr, err)
 	}
 	cli.Say(env.Out, "The step %s is done on %s, and its report is published.", o.step, o.request.Node)
+	return nil
+}
+
+func (o *stepOptions) resume(env cli.Env) error {
+	node, err := kubeadmnode.Open(o.root)
+	if err != nil {
+		return err
+	}
+	wasInterrupted, err := node.Resume()
+	switch {
+	case err != nil:
+		return err
+	case wasInterrupted:
+		cli.Say(env.Out, "The interrupted step's files are written. Once the API server answers, run the driver again.")
+	default:
+		cli.Say(env.Out, "No step was interrupted on this node.")
+	}
 	return nil
 }
 
