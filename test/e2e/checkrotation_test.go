@@ -110,7 +110,7 @@ func TestCheckRotationLooksAtTheTargetsHome(t *testing.T) {
 	joinedLacks := `\[blocked\] issued-kubeconfigs\n +` + home.namespace + `/edge: lacks the new CA`
 	copyLacks := `\[blocked\] stored-kubeconfigs\n +` + home.namespace + `/copied at home, \S+: lacks the new CA`
 
-	asJoined := append(question, "--fleet-target="+home.namespace+"/edge")
+	asJoined := append(slices.Clone(question), "--fleet-target="+home.namespace+"/edge")
 	printed := home.output(t, 1, home.config, asJoined...)
 	assert.Regexp(t, joinedLacks, printed)
 	assert.Regexp(t, copyLacks, printed)

@@ -178,7 +178,8 @@ func TestInventoryListsWhatOpensACluster(t *testing.T) {
 	assert.Equal(t, report.Credentials[2:3], soon.Credentials)
 	assert.Empty(t, s.inventory(t, 0, nil, "--expires-within=1m", "--fail").Credentials)
 
-	kubectl := append(strings.Fields(revoke)[1:], "--kubeconfig="+harness.Kubeconfig(t, s.Admin(t)))
+	kubectl := strings.Fields(revoke)[1:]
+	kubectl = append(kubectl, "--kubeconfig="+harness.Kubeconfig(t, s.Admin(t)))
 	require.Zero(t, harness.StartProcess(t, harness.Program(t, "kubectl"), kubectl, nil).Wait(t))
 	s.WaitForRevocation(t, legacy)
 	assert.Empty(t, s.inventory(t, 0, nil).rowsAt(apps+"/argo"), "the copy of a revoked token opens nothing")

@@ -50,14 +50,15 @@ func TestOneCommandRotatesTheCA(t *testing.T) {
 	c.step("the driver is killed in mid-step, and a worker joins", func() {
 		first := laptop.startDriver(rotateCA + withImage)
 		first.awaitLine("trust +cp1 ")
-		_, err := laptop.try(rotateCA + withImage)
-		require.ErrorContains(c.t, err, "another driver")
+		laptop.awaitFailure(rotateCA+withImage, "another driver")
 		first.awaitLine("trust +cp2 ")
 		cp1.await("kubectl -n kube-system get pods -o wide | grep 'credkeeper-trust.*cp2'")
 		first.signal("KILL", "137")
-		assert.Regexp(c.t, `(?s)cp1 +done +pending.*w3 +pending`, cp1.run("credkeeper rotate status"))
+		// The step outlives its driver, and restarts an API server under this command.
+		cp1.await("credkeeper rotate status > ~/status")
+		assert.Regexp(c.t, `(?s)cp1 +done +pending.*w3 +pending`, cp1.run("cat ~/status"))
+		cp1.await("kubectl -n kube-system get pods | grep 'credkeeper-trust.*Completed'")
 		// cluster-info has only the old CA so far, and so will this node.
-		cp2.await("test $(grep -c BEGIN /etc/kubernetes/pki/ca.crt) = 2 && kubectl get --raw /readyz --server https://192.0.2.2:6443")
 		w5.join()
 		cp1.run("kubectl taint node w5 spare=:NoSchedule")
 		w5.keepLogs()

@@ -3,8 +3,10 @@ package rotate
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/cobra"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	cliflag "k8s.io/component-base/cli/flag"
@@ -64,6 +66,9 @@ type connection struct {
 	clients *cli.Clients
 }
 
+// restartPatience covers a load balancer that has not yet noticed that a step is restarting an API server.
+const restartPatience = 15 * time.Second
+
 // connect fails unless the cluster answers.
 func connect(ctx context.Context, factory cli.Factory, config *rest.Config) (connection, error) {
 	clients, err := factory.NewClients(config, cluster.Options{})
@@ -74,6 +79,10 @@ func connect(ctx context.Context, factory cli.Factory, config *rest.Config) (con
 	if err != nil {
 		return connection{}, err
 	}
-	_, err = clients.Cluster.Now(ctx)
+	cli.Poller{Timeout: restartPatience, MinPause: time.Second, FinishLastAttempt: true}.Until(ctx,
+		func(ctx context.Context) bool {
+			_, err = clients.Cluster.Now(ctx)
+			return !utilnet.IsConnectionRefused(err) && !utilnet.IsConnectionReset(err)
+		})
 	return connection{Cluster: rotation.Cluster{Interface: typed, Now: clients.Cluster.Now}, clients: clients}, err
 }

@@ -3,6 +3,8 @@ package rotate
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -49,8 +51,10 @@ func (o *statusOptions) Run(ctx context.Context, env cli.Env) error {
 		return err
 	}
 	connected, err := connect(ctx, env.Factory, config)
-	if err != nil {
+	if _, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err); isUntrusted {
 		return fmt.Errorf("%w: after a rotation's switch, use the admin.conf in its --dir", err)
+	} else if err != nil {
+		return err
 	}
 	record, err := connected.Record(ctx)
 	if err != nil {
