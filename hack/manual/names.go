@@ -25,8 +25,8 @@ var (
 	// more capitalized words, and neither a Kubernetes kind nor listed in notReasons.
 	reasonLiteral = regexp.MustCompile(`^"((?:[A-Z]+[a-z]+){2,})"$`)
 	notReasons    = []string{
-		"AuthInfo", "ClientWatchDecoding", "ConfigMaps", "KubeletConfiguration",
-		"PartialObjectMetadata", "PartialObjectMetadataList",
+		"AuthInfo", "ClientWatchDecoding", "ClusterConfiguration", "ConfigMaps", "ContainerCreating",
+		"CredkeeperRotation", "KubeletConfiguration", "PartialObjectMetadata", "PartialObjectMetadataList",
 	}
 
 	keyName       = regexp.MustCompile(`(credkeeper\.dev/[a-z0-9-]+)`)
