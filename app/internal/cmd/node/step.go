@@ -60,9 +60,8 @@ type stepOptions struct {
 }
 
 func (o *stepOptions) AddFlags(sections *cliflag.NamedFlagSets) {
-	flags := sections.FlagSet("node")
-	addRootFlag(flags, &o.root)
-	flags.StringVar(&o.encoded, "request", "",
+	addRootFlag(sections.FlagSet("node"), &o.root)
+	sections.FlagSet("rotation").StringVar(&o.encoded, "request", "",
 		"What the driver has printed for this node. It holds the CAs, and any key is sealed to the node.")
 }
 
