@@ -116,6 +116,9 @@ func NewProber(c Cluster, list string, inPod bool) (*Prober, error) {
 // UsesEndpoints reports whether the addresses come from the EndpointSlice.
 func (p *Prober) UsesEndpoints() bool { return p.endpoints != nil }
 
+// KnowsAddresses reports whether each API server is asked at an address of its own.
+func (p *Prober) KnowsAddresses() bool { return p.UsesEndpoints() || len(p.listed) > 0 }
+
 // Probe calls Sample with Thorough.
 func (p *Prober) Probe(ctx context.Context) Survey { return p.Sample(ctx, Thorough) }
 

@@ -1,6 +1,7 @@
 package kubeadmnode
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,29 +51,37 @@ func (n *Node) commit(rotation string, changes []change) error {
 	if err := n.apply(change{Path: journalFile, Content: journal, Mode: privateMode}); err != nil {
 		return err
 	}
-	return n.finishJournal()
+	_, err = n.finishJournal()
+	return err
 }
 
 // finishJournal makes those changes in the journal that have not been made, if there is a journal.
-func (n *Node) finishJournal() error {
+// It spares a file that someone else has changed since the journal was written, and returns the paths of those.
+func (n *Node) finishJournal() (spared []string, err error) {
 	journal, err := n.root.read(journalFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return nil, nil
 	}
 	var changes []change
 	if err != nil || json.Unmarshal(journal.content, &changes) != nil {
-		return fmt.Errorf("%s cannot be read: remove it, and run the step again", journalFile)
+		return nil, fmt.Errorf("%s cannot be read: remove it, and run the step again", journalFile)
 	}
 	for _, planned := range changes {
-		// A file with other content has been changed already, by this journal or since then by someone else.
-		if n.root.digest(planned.Path) != planned.Before {
-			continue
+		made := sha256.Sum256(planned.Content)
+		if planned.Link != "" {
+			made = n.root.digest(planned.Link)
 		}
-		if err := n.apply(planned); err != nil {
-			return err
+		switch n.root.digest(planned.Path) {
+		case planned.Before:
+			if err := n.apply(planned); err != nil {
+				return nil, err
+			}
+		case made:
+		default:
+			spared = append(spared, planned.Path)
 		}
 	}
-	return n.apply(change{Path: journalFile})
+	return spared, n.apply(change{Path: journalFile})
 }
 
 // apply makes one change atomically, and returns once it is on the disk.

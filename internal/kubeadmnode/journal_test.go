@@ -62,7 +62,8 @@ func TestStepGoesOnAfterAnyWrite(t *testing.T) {
 func TestResumeNeedsNoRequestToReuniteAKeyAndItsCertificate(t *testing.T) {
 	m := controlPlaneLayout(t).boot().drive(forward, nodestep.Trust)
 	cutAtEachWrite(t, m, forward, nodestep.Serve, func(t *testing.T, cut *machine) {
-		_, err := cut.node().Resume()
+		_, spared, err := cut.node().Resume()
+		expect.Equal(t, "spared", spared, nil)
 		expect.NoError(t, err)
 		_, err = tls.X509KeyPair([]byte(cut.read(pkiDir+"/apiserver.crt")), []byte(cut.read(pkiDir+"/apiserver.key")))
 		expect.NoError(t, err)
@@ -97,6 +98,9 @@ func TestJournalSparesAFileThatWasEditedSinceTheCut(t *testing.T) {
 	expect.Equal(t, "interrupted", m.node().Report("").Rotation.Interrupted, true)
 	m.powerCutAt = 0
 	m.write(clusterCAFile, m.ca.PEM+testcert.NewCA(t, "added").PEM)
+	_, spared, err := m.clone(t).node().Resume()
+	expect.NoError(t, err)
+	expect.Equal(t, "spared", spared, []string{clusterCAFile})
 	m.run(forward, nodestep.Trust)
 	expect.Equal(t, "ca.crt", m.meaningOf(clusterCAFile), "<old> added <new>")
 }

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certificatesv1client "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	"k8s.io/client-go/rest"
@@ -43,6 +44,8 @@ type machine struct {
 	writes, powerCutAt int
 	// ignoresTERM and staysDown each name a program.
 	ignoresTERM, staysDown string
+	// alsoAccepts has CAs that the node's servers trust, whatever their files say.
+	alsoAccepts string
 }
 
 // program is the kubelet or a static pod.
@@ -209,7 +212,21 @@ func (m *machine) get(_ context.Context, config *rest.Config, path string) error
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(config.CAData)
 	_, err = served.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: config.ServerName})
+	if client, _ := tls.X509KeyPair(config.CertData, config.KeyData); err == nil && client.Leaf != nil {
+		return m.authenticate(client.Leaf)
+	}
 	return err
+}
+
+// authenticate verifies a client as the API server does.
+func (m *machine) authenticate(client *x509.Certificate) error {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(m.read(clusterCAFile) + m.alsoAccepts))
+	_, err := client.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	if err != nil {
+		return apierrors.NewUnauthorized("")
+	}
+	return nil
 }
 
 func (m *machine) csrs(config *rest.Config) (certificatesv1client.CertificateSigningRequestInterface, error) {

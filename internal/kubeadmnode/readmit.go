@@ -30,7 +30,7 @@ func (n *Node) Readmit(ctx context.Context, admission Admission, say func(string
 		return false, err
 	}
 	defer unlock()
-	if err := n.finishJournal(); err != nil {
+	if _, err := n.finishJournal(); err != nil {
 		return false, err
 	}
 	run := &stepRun{Node: n, say: say, edits: &edits{root: n.root}}

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
@@ -133,25 +135,34 @@ func (r *stepRun) awaitStart(ctx context.Context, pod staticPod, after time.Time
 
 // awaitAPIServer waits until the node's own API server is ready, and is verified by one of some CAs.
 func (r *stepRun) awaitAPIServer(ctx context.Context, cas ...*x509.Certificate) error {
-	at := slices.IndexFunc(r.found.pods, func(pod staticPod) bool { return pod.fullName() == apiServerPod })
-	if at < 0 {
-		return nil
-	}
-	config, err := r.KubeletClient()
-	if err != nil {
+	config, err := r.ownAPIServer(cas...)
+	if config == nil {
 		return err
 	}
-	config.Host = "https://" + r.found.pods[at].apiAddress
-	// This is the name that pods use. A certificate from another CA may be served for any other name.
-	config.ServerName = "kubernetes.default.svc"
-	config.CAFile, config.CAData = "", pki.Encode(cas...)
-	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	r.say("waiting for the API server at " + config.Host)
 	err = await(ctx, patience, func() error { return r.host.get(ctx, config, "/readyz") })
 	if err != nil {
 		return fmt.Errorf("the API server at %s does not work: %w", config.Host, err)
 	}
 	return nil
+}
+
+// ownAPIServer returns how to call the node's own API server as its kubelet, or nil on a node without that server.
+func (r *stepRun) ownAPIServer(cas ...*x509.Certificate) (*rest.Config, error) {
+	at := slices.IndexFunc(r.found.pods, func(pod staticPod) bool { return pod.fullName() == apiServerPod })
+	if at < 0 {
+		return nil, nil
+	}
+	config, err := r.KubeletClient()
+	if err != nil {
+		return nil, err
+	}
+	config.Host = "https://" + r.found.pods[at].apiAddress
+	// This is the name that pods use. A certificate from another CA may be served for any other name.
+	config.ServerName = "kubernetes.default.svc"
+	config.CAFile, config.CAData = "", pki.Encode(cas...)
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	return config, nil
 }
 
 // restartKubelet asks systemd, or else ends the kubelet for whatever supervises it to start it again.

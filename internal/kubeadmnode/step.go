@@ -59,7 +59,7 @@ func (n *Node) RunStep(ctx context.Context, step nodestep.Step, request nodestep
 		return err
 	}
 	defer unlock()
-	if err := n.finishJournal(); err != nil {
+	if _, err := n.finishJournal(); err != nil {
 		return err
 	}
 
@@ -79,14 +79,16 @@ func (n *Node) RunStep(ctx context.Context, step nodestep.Step, request nodestep
 
 // Resume makes the changes that an interrupted step has left unmade. It needs no request, and so no driver: a power
 // cut between a key and its certificate keeps the API server from starting, and that may be the only one.
-func (n *Node) Resume() (wasInterrupted bool, err error) {
+// It returns the files that it has spared, since someone has edited them after the interruption.
+func (n *Node) Resume() (wasInterrupted bool, spared []string, err error) {
 	unlock, err := n.lock()
 	if err != nil {
-		return false, err
+		return false, nil, err
 	}
 	defer unlock()
 	wasInterrupted = n.root.mayExist(journalFile)
-	return wasInterrupted, n.finishJournal()
+	spared, err = n.finishJournal()
+	return wasInterrupted, spared, err
 }
 
 // lock keeps two steps from running at once. It locks a directory, so that it leaves no file behind.
@@ -119,6 +121,10 @@ func (r *stepRun) conclude(ctx context.Context, step nodestep.Step) error {
 	switch step {
 	case nodestep.Serve:
 		if err := r.awaitAPIServer(ctx, r.To); err != nil {
+			return err
+		}
+	case nodestep.Drop:
+		if err := r.awaitRefusal(ctx); err != nil {
 			return err
 		}
 	case nodestep.CleanUp:

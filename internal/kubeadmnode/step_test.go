@@ -73,6 +73,14 @@ func TestEachStepOfAControlPlane(t *testing.T) {
 	}
 }
 
+func TestDropIsDoneOnlyOnceTheOldCAIsRefused(t *testing.T) {
+	m := controlPlaneLayout(t).boot().drive(forward, nodestep.Renew)
+	m.alsoAccepts = m.ca.PEM
+	expect.Error(t, m.try(forward, nodestep.Drop), "does not refuse a certificate from the CA that was dropped")
+	m.alsoAccepts = ""
+	m.run(forward, nodestep.Drop)
+}
+
 func TestKeysStayPrivate(t *testing.T) {
 	forBothRoles(t, func(t *testing.T, m *machine) {
 		before := m.disk()

@@ -15,6 +15,8 @@ const (
 	// evidenceLifetime is how long those reports then count. After it they are renewed, even while the gate is shut,
 	// since the operator may have mended a node.
 	evidenceLifetime = 10 * time.Minute
+	// manualEvidenceLifetime takes its place where each report is a command that the operator has to run.
+	manualEvidenceLifetime = time.Hour
 )
 
 // gateState is what the driver remembers of the gate at which it stands.
@@ -36,9 +38,13 @@ func (r *Runner) tryGate(ctx context.Context, phase Phase, behind []*Node) error
 		r.gate = gateState{name: gate.Name, restarted: map[check.Restart]bool{}}
 		return r.requireReportsWithin(ctx, gateReportAge)
 	}
+	lifetime := evidenceLifetime
+	if r.Manual {
+		lifetime = manualEvidenceLifetime
+	}
 	if r.gate.evidenceFrom.IsZero() {
 		r.gate.evidenceFrom = time.Now()
-	} else if time.Since(r.gate.evidenceFrom) > evidenceLifetime {
+	} else if time.Since(r.gate.evidenceFrom) > lifetime {
 		r.gate.evidenceFrom = time.Time{}
 		return r.requireReportsWithin(ctx, gateReportAge)
 	}
@@ -60,15 +66,34 @@ func (r *Runner) tryGate(ctx context.Context, phase Phase, behind []*Node) error
 		for _, warning := range report.Warnings {
 			r.line(gate.Name, "warning", warning)
 		}
+		if gate.Question != "" {
+			for _, blindSpot := range report.BlindSpots {
+				r.line(gate.Name, "note", blindSpot)
+			}
+		}
 		r.gate.confirmed = true
 		// An answer may take long, so the gate is checked again afterwards.
 		if gate.Question != "" && r.Confirm != nil {
 			return r.ask(ctx, gate)
 		}
 	}
-	r.line(gate.Name, "gate", "safe")
+	r.line(gate.Name, "gate", verdictOf(report))
 	r.gate.open, r.record.Passed = phase.Name(), phase.Name()
 	return nil
+}
+
+// verdictOf words a report that is safe.
+func verdictOf(report check.Report) string {
+	var waived []string
+	for _, result := range report.Checks {
+		if result.Status == check.Ignored {
+			waived = append(waived, result.Name)
+		}
+	}
+	if len(waived) == 0 {
+		return "safe"
+	}
+	return "passed without checking " + strings.Join(waived, ", ")
 }
 
 func (r *Runner) ask(ctx context.Context, gate *Gate) error {

@@ -96,7 +96,7 @@ type authorities struct {
 	old, new    *testcert.Pair
 	caFacts     map[cas]certfacts.Certificate
 	leafFacts   map[cas]*certfacts.Certificate
-	knownPlans  map[rotation.Record]rotation.Plan
+	knownPlans  map[planKey]rotation.Plan
 	knownReport map[disk]*nodereport.Report
 }
 
@@ -104,7 +104,7 @@ func newAuthorities(t testing.TB) *authorities {
 	a := &authorities{
 		old: testcert.NewCA(t, "old"), new: testcert.NewCA(t, "new"),
 		caFacts: map[cas]certfacts.Certificate{}, leafFacts: map[cas]*certfacts.Certificate{},
-		knownPlans: map[rotation.Record]rotation.Plan{}, knownReport: map[disk]*nodereport.Report{},
+		knownPlans: map[planKey]rotation.Plan{}, knownReport: map[disk]*nodereport.Report{},
 	}
 	for name, ca := range map[cas]*testcert.Pair{oldCA: a.old, newCA: a.new} {
 		signers := []*x509.Certificate{ca.Certificate}
@@ -153,14 +153,19 @@ func (a *authorities) reportOf(d disk) *nodereport.Report {
 	return report
 }
 
+// planKey is what a plan depends on.
+type planKey struct {
+	undoing bool
+	reached string
+}
+
 // planOf returns the real plan for a record. Its phases remember their answers, which makes many orders affordable.
 func (a *authorities) planOf(t testing.TB, record rotation.Record) rotation.Plan {
-	record = rotation.Record{Undoing: record.Undoing, Reached: record.Reached}
-	if plan, isKnown := a.knownPlans[record]; isKnown {
+	key := planKey{record.Undoing, record.Reached}
+	if plan, isKnown := a.knownPlans[key]; isKnown {
 		return plan
 	}
-	withCAs := record
-	withCAs.Old, withCAs.New = a.old.PEM, a.new.PEM
+	withCAs := rotation.Record{Undoing: key.undoing, Reached: key.reached, Old: a.old.PEM, New: a.new.PEM}
 	plan, err := (&clusterca.Rotation{Record: &withCAs}).Plan()
 	expect.NoError(t, err)
 	for at, phase := range plan {
@@ -172,7 +177,7 @@ func (a *authorities) planOf(t testing.TB, record rotation.Record) rotation.Plan
 			return answers[report]
 		}
 	}
-	a.knownPlans[record] = plan
+	a.knownPlans[key] = plan
 	return plan
 }
 

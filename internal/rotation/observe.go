@@ -7,14 +7,8 @@ import (
 
 // This file looks at the nodes and at the cluster, and tells which reports are recent enough to act on.
 
-// manualReportAge is how old a report may be where each report is a command that the operator has to run.
-const manualReportAge = time.Hour
-
 // requireReportsWithin makes older reports count as stale from now on.
 func (r *Runner) requireReportsWithin(ctx context.Context, age time.Duration) error {
-	if r.Manual {
-		age = manualReportAge
-	}
 	now, err := r.now(ctx)
 	// The clocks of the driver and of a node each agree with the API server's only to within a second.
 	if since := now.Add(-age - 2*time.Second); since.After(r.since) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
 // This file tells the operator what the driver is doing, and what it is waiting for.
@@ -67,10 +69,8 @@ func (r *Runner) line(stage, subject, text string) {
 	r.Say(strings.TrimRight(fmt.Sprintf("%-9s %-9s %s", stage, subject, text), " "))
 }
 
-func abridge(names []string) string {
+// Abridge names the first few of some nodes.
+func Abridge(nodes []*Node) string {
 	const most = 5
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	return printable.Abridge(Names(nodes), most)
 }

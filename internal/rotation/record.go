@@ -3,6 +3,7 @@ package rotation
 import (
 	"context"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,8 +28,17 @@ type Record struct {
 	Reached string
 	// Passed is the last phase whose gate has been passed in the present direction.
 	Passed string
+	// Unproven has each step, as PHASE/NODE, after which the node has not yet been shown to work.
+	Unproven []string
 	// Waiting is what the driver was last waiting for.
 	Waiting string
+}
+
+// Turn sets the direction. What was passed or proven in the other direction counts for nothing.
+func (r *Record) Turn(undoing bool) {
+	if r.Undoing != undoing {
+		r.Undoing, r.Passed, r.Unproven = undoing, "", nil
+	}
 }
 
 func (r *Record) fields() map[string]*string {
@@ -46,7 +56,7 @@ func (c Cluster) Record(ctx context.Context) (*Record, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	record := &Record{Undoing: configMap.Data["undoing"] == "true"}
+	record := &Record{Undoing: configMap.Data["undoing"] == "true", Unproven: strings.Fields(configMap.Data["unproven"])}
 	for key, field := range record.fields() {
 		*field = configMap.Data[key]
 	}
@@ -56,7 +66,10 @@ func (c Cluster) Record(ctx context.Context) (*Record, error) {
 func (c Cluster) saveRecord(ctx context.Context, record *Record) error {
 	configMap := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: ObjectName, Labels: ownLabels()},
-		Data:       map[string]string{"undoing": strconv.FormatBool(record.Undoing)},
+		Data: map[string]string{
+			"undoing":  strconv.FormatBool(record.Undoing),
+			"unproven": strings.Join(record.Unproven, "\n"),
+		},
 	}
 	for key, field := range record.fields() {
 		configMap.Data[key] = *field

@@ -39,7 +39,9 @@ type Runner struct {
 	executor executor
 	sayMu    sync.Mutex
 
-	record *Record
+	// recordMu guards the record while nodes do a step.
+	recordMu sync.Mutex
+	record   *Record
 	// since is the time, by the API server's clock, from which a report is fresh. lastDown has a later such time for a
 	// node that was down, since anything may have happened to that node.
 	since    time.Time
@@ -112,6 +114,9 @@ func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
 			return err
 		}
 		next := decide(plan, seen)
+		if repeat, exists := r.unprovenIn(plan, seen); exists {
+			next = repeat
+		}
 		phase := plan[next.phase]
 		isLeftOut := func(node *Node) bool { return r.lockedOut.Has(node.Name) }
 		needsThem := next.action == finish || !phase.EndsLockout || slices.ContainsFunc(next.nodes, isLeftOut)
@@ -149,7 +154,7 @@ func (r *Runner) work(ctx context.Context, plan Plan, next decision, clusterUnme
 	}
 	r.record.Waiting = phase.Name() + " in the cluster"
 	if next.action == runStep {
-		r.record.Waiting = phase.Name() + " on " + abridge(Names(next.nodes))
+		r.record.Waiting = phase.Name() + " on " + Abridge(next.nodes)
 	}
 	r.shown = ""
 	if err := r.save(ctx); err != nil {

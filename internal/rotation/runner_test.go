@@ -38,6 +38,8 @@ type stage struct {
 	disks map[string]disk
 	// done has each step but a report as "STEP NODE", and fails has those that fail.
 	done, fails, said []string
+	// breaks is a step after which its node is not Ready.
+	breaks string
 }
 
 func onStage(t *testing.T, test func(*testing.T, *stage)) {
@@ -99,7 +101,11 @@ func (s *stage) step(name string, step nodestep.Step) error {
 	report := *s.reportOf(s.disks[name])
 	report.Node, report.Taken, report.Published = name, time.Now(), time.Now()
 	encoded, err := report.Encode()
-	s.putNode(name, encoded, corev1.ConditionTrue)
+	ready := fakeapi.Get(s.Server, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}).Status.Conditions[0].Status
+	if line == s.breaks {
+		ready = corev1.ConditionFalse
+	}
+	s.putNode(name, encoded, ready)
 	return err
 }
 
@@ -175,6 +181,43 @@ func TestRunnerStopsAtAFailureAndGoesOnFromThere(t *testing.T) {
 			expect.Equal(t, "from "+failing, s.done, wholeRotation()[at:])
 		})
 	}
+}
+
+func TestANodeThatFailedItsProofStopsTheNextRunToo(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		s.breaks = "trust w1"
+		expect.Error(t, s.drive(), errStillWaiting.Error())
+		var err error
+		s.record, err = rotation.ClusterOn(s.Server).Record(t.Context())
+		expect.NoError(t, err)
+
+		s.breaks = ""
+		expect.Error(t, s.drive(), errStillWaiting.Error())
+		expect.Equal(t, "steps while it is not Ready", s.done, []string{"trust w1"})
+		s.setReady("w1", corev1.ConditionTrue)
+		expect.NoError(t, s.drive())
+		expect.Equal(t, "steps once it is mended", s.done, wholeRotation()[2:])
+	})
+}
+
+func TestAGateWithAWaivedCheckIsNotCalledSafe(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		s.check = func(string) check.Report {
+			return check.Report{Safe: true, Checks: []check.Result{{Name: "pods", Status: check.Ignored}}}
+		}
+		expect.NoError(t, s.drive())
+		expect.Equal(t, "times that the check is named", s.timesSaid("passed without checking pods"), 3)
+		expect.Equal(t, "times that it says safe", s.timesSaid("safe"), 0)
+	})
+}
+
+func TestManualRunTakesNoReportFromBeforeItsStart(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		time.AfterFunc(time.Hour-2*time.Minute, func() { _ = s.step("cp1", nodestep.Report) })
+		s.options.Manual = true
+		expect.Error(t, s.drive(), errStillWaiting.Error())
+		expect.Equal(t, "reports asked for", s.timesSaid("node step report"), 2)
+	})
 }
 
 func TestRunnerStaysAtAGate(t *testing.T) {

@@ -41,7 +41,7 @@ func (j job) command() []string {
 const reportsAtOnce = 20
 
 func (r *Runner) refresh(ctx context.Context, phase Phase, nodes []*Node) error {
-	r.line("report", "", abridge(Names(nodes)))
+	r.line("report", "", Abridge(nodes))
 	return r.onEach(ctx, phase, nodes, max(r.Parallel, reportsAtOnce), func(node *Node) error {
 		return r.executor.run(ctx, job{
 			node:    node,
@@ -65,10 +65,13 @@ func (r *Runner) runStep(ctx context.Context, phase Phase, nodes []*Node) error 
 		}
 		request.Version, request.Node, request.Rotation = r.Version, node.Name, r.record.ID
 		before := r.cluster.healthOf(ctx, node)
-		if err := Persist(ctx, func() error { return r.lease.renew(ctx, r.cluster) }); err != nil {
+		isRepeat, err := r.noteUnproven(ctx, phase, node)
+		if err != nil {
 			return err
 		}
-		r.line(phase.Name(), node.Name, phase.Lack(node))
+		// The earlier try may be why the node is not Ready.
+		before.ready = before.ready || isRepeat
+		r.line(phase.Name(), node.Name, cmp.Or(phase.Lack(node), "it has not been shown to work after this step"))
 
 		approving, stopApproving := context.WithCancel(ctx)
 		var approver sync.WaitGroup
@@ -81,6 +84,9 @@ func (r *Runner) runStep(ctx context.Context, phase Phase, nodes []*Node) error 
 		approver.Wait()
 		if err == nil {
 			err = r.cluster.prove(ctx, phase, node, before)
+		}
+		if err == nil {
+			err = r.noteProven(ctx, node)
 		}
 		if err == nil {
 			r.line(phase.Name(), node.Name, fmt.Sprintf("done in %v", time.Since(began).Round(time.Second)))

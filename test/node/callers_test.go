@@ -23,12 +23,13 @@ const (
 // unknownAuthority is in the error of a Go client that does not trust the server's CA.
 const unknownAuthority = "certificate signed by unknown authority"
 
-func buildCaller(t *testing.T) string {
+// build compiles one of the programs in this directory.
+func build(t *testing.T, program string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "caller")
-	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", path, "./caller")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	output, err := build.CombinedOutput()
+	path := filepath.Join(t.TempDir(), program)
+	command := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", path, "./"+program)
+	command.Env = append(os.Environ(), "CGO_ENABLED=0")
+	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return path
 }

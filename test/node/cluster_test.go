@@ -56,7 +56,7 @@ func startCluster(t *testing.T, config clusterConfig) *cluster {
 		return c
 	}
 	t.Log(c.must(c.script("up", config.join...)))
-	c.must(c.script("image", "localhost/caller:1", buildCaller(t)))
+	c.must(c.script("image", "localhost/caller:1", build(t, "caller")))
 	c.must(c.script("load", harness.Image(t)))
 	return c
 }

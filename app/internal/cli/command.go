@@ -60,6 +60,16 @@ func NewCommand(version string, command *cobra.Command, options Options) *cobra.
 	return command
 }
 
+// NewGroup gives a command, which has its name and its help texts, subcommands and no work of its own.
+func NewGroup(command *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	// Without these two, cobra would answer a mistyped subcommand with the help and exit 0.
+	command.Args = cobra.NoArgs
+	command.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
+	command.AddCommand(subcommands...)
+	SetFlagsAndHelp(command, cliflag.NamedFlagSets{})
+	return command
+}
+
 // printableError makes an error safe for a terminal, since it may quote text from a cluster.
 func printableError(err error) error {
 	if err == nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
 const (
@@ -152,5 +153,5 @@ func (results FleetResults[R]) Err() error {
 		return nil
 	}
 	return fmt.Errorf("%d of %d clusters did not answer, or not in full: %s",
-		len(failed), len(results), Abridge(failed, MaxNames))
+		len(failed), len(results), printable.Abridge(failed, MaxNames))
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/credkeeper/credkeeper/internal/printable"
@@ -16,14 +15,6 @@ const MaxNames = 50
 // It reports no error, since a closed output must not stop a command halfway through its writes.
 func Say(out io.Writer, format string, args ...any) {
 	_, _ = fmt.Fprintln(out, printable.Line(fmt.Sprintf(format, args...)))
-}
-
-// Abridge joins the first few items, and counts the rest.
-func Abridge(items []string, most int) string {
-	if len(items) <= most {
-		return strings.Join(items, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
 }
 
 // Day returns the date in UTC, or "" for the zero time.

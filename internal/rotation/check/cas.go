@@ -110,8 +110,11 @@ func (c rotatingCAs) isOutgoing(certificate certfacts.Certificate) bool {
 
 // checkNewCA objects to a --new-ca that holds several CAs, since every check would take the old CA for a new one.
 func (i *inspection) checkNewCA(context.Context) ([]Item, error) {
-	if i.OldCA != nil {
-		return nil, nil // The command has made sure that the old CA is not among the new.
+	// The command has made sure that the old CA is not among the new. But until the drop, a file that the cluster
+	// does not publish is not the old CA.
+	isPublished := keysOf(i.inventory.CAs.Published).HasAny(i.cas.outgoing.UnsortedList()...)
+	if i.OldCA != nil && (isPublished || i.Before == Finish) {
+		return nil, nil
 	}
 	all := i.NewCA.Certificates
 	for _, ends := range [][]*x509.Certificate{rootCAs(all), signingCAs(all)} {

@@ -4,8 +4,10 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -46,6 +48,8 @@ type Report struct {
 	Checks []Result `json:"checks"`
 	// Warnings do not keep the step from being safe.
 	Warnings []string `json:"warnings"`
+	// BlindSpots say what the checks could not have seen.
+	BlindSpots []string `json:"blindSpots"`
 }
 
 // Result is the outcome of one check.
@@ -158,6 +162,19 @@ func CheckNames() (names []string) {
 	return names
 }
 
+// ValidateIgnore fails for each name in Question.Ignore that is not a check's.
+func (q Question) ValidateIgnore() error {
+	var errs []error
+	known := CheckNames()
+	for _, name := range q.Ignore {
+		if !slices.Contains(known, name) {
+			errs = append(errs,
+				fmt.Errorf("--ignore: there is no check %q: choose among %s", name, strings.Join(known, ", ")))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 // Check runs each check of the question's step once.
 func Check(ctx context.Context, clients Clients, question Question) Report {
 	i := newInspection(ctx, clients, question)
@@ -180,7 +197,7 @@ func Check(ctx context.Context, clients Clients, question Question) Report {
 		report.Checks = append(report.Checks, result)
 	}
 	i.warnOfCAs()
-	report.Warnings = i.warnings
+	report.Warnings, report.BlindSpots = i.warnings, i.blindSpots()
 	return report
 }
 

@@ -3,6 +3,7 @@ package check
 import (
 	"crypto/x509"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -87,8 +88,22 @@ func TestTheNewCAMustBeOneCA(t *testing.T) {
 		}
 		f.question.OldCA = bundle.Read(f.old.PEM)
 		f.expect()
+		f.question.NewCA, f.question.OldCA = bundle.Read(f.both()), bundle.Read(testcert.NewCA(t, "unrelated").PEM)
+		f.expect("new-ca blocked: --new-ca")
 		f.question.NewCA, f.question.OldCA = bundle.Read(first+f.new.PEM), nil
 		f.expect()
+	})
+}
+
+func TestTheReportSaysWhatItCouldNotHaveSeen(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.publishBoth()
+		expect.Equal(t, "blind spots before the switch", len(f.expect().BlindSpots), 1)
+		f.question.Before = Drop
+		spots := strings.Join(f.expect().BlindSpots, " ")
+		for _, flag := range []string{"--audit-log", "--api-server-addresses"} {
+			expect.Equal(t, "names "+flag, strings.Contains(spots, flag), true)
+		}
 	})
 }
 

@@ -54,6 +54,20 @@ func (i *inspection) warn(warning string) {
 	}
 }
 
+func (i *inspection) blindSpots() []string {
+	spots := []string{"No check can see kubeconfigs elsewhere (on laptops, in CI, in other clusters), " +
+		"or a certificate that was signed offline and has never called."}
+	if i.Before != Switch && i.AuditLogs == nil {
+		spots = append(spots,
+			"Only its calls show a client certificate that is kept elsewhere. To see those, pass --audit-log.")
+	}
+	if i.Before != Switch && !i.clients.Servers.KnowsAddresses() {
+		spots = append(spots, "The API servers were reached only through the kubeconfig's address. "+
+			"If there are several, pass --api-server-addresses.")
+	}
+	return spots
+}
+
 // ago words how long ago something was, by the API server's clock.
 func (i *inspection) ago(at time.Time) string {
 	return fmt.Sprintf("%v ago", max(i.now.Sub(at), 0).Round(time.Second))

@@ -183,6 +183,9 @@ func (r *Rotation) gate(step check.Step, question string) *rotation.Gate {
 		report := check.Check(ctx, r.Clients, asked)
 		if r.Record.Undoing {
 			swapNames(&report)
+			report.Checks = slices.DeleteFunc(report.Checks, func(result check.Result) bool {
+				return result.Status == check.Ignored && !slices.Contains(r.Question.Ignore, result.Name)
+			})
 		}
 		return report, nil
 	}

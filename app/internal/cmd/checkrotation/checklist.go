@@ -8,22 +8,10 @@ import (
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
 )
 
-const (
-	blindSpotsNote = "No check can see kubeconfigs elsewhere (on laptops, in CI, in other clusters), " +
-		"or a certificate that was signed offline and has never called."
-	noAuditLogNote = "Only its calls show a client certificate that is kept elsewhere. To see those, pass --audit-log."
-	oneAddressNote = "The API servers were reached only through the kubeconfig's address. " +
-		"If there are several, pass --api-server-addresses."
-)
-
 // checklist prints a check.Report as a table. Its JSON is that of the Report.
 type checklist struct {
 	check.Report
 	step check.Step
-	// mayMissServers is set if the API servers were checked through one address, which may always lead to one server.
-	mayMissServers bool
-	// mayMissCallers is set if client certificates were checked without an audit log.
-	mayMissCallers bool
 }
 
 func (c checklist) WriteTable(table *cli.Table) {
@@ -44,12 +32,8 @@ func (c checklist) WriteTable(table *cli.Table) {
 	if c.Safe {
 		table.Row(fmt.Sprintf("It is safe to %s.", c.step))
 	}
-	table.Row(blindSpotsNote)
-	if c.mayMissCallers {
-		table.Row(noAuditLogNote)
-	}
-	if c.mayMissServers {
-		table.Row(oneAddressNote)
+	for _, blindSpot := range c.BlindSpots {
+		table.Row(blindSpot)
 	}
 }
 

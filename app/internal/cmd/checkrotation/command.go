@@ -18,7 +18,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
-	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/auditlog"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
@@ -129,14 +128,7 @@ func (o *checkOptions) Validate([]string, *pflag.FlagSet) error {
 			errs = append(errs, fmt.Errorf("--audit-log: %w", err))
 		}
 	}
-	known := check.CheckNames()
-	for _, name := range o.question.Ignore {
-		if !slices.Contains(known, name) {
-			errs = append(errs,
-				fmt.Errorf("--ignore: there is no check %q: choose among %s", name, strings.Join(known, ", ")))
-		}
-	}
-	return errors.Join(append(errs, o.loadCAs())...)
+	return errors.Join(append(errs, o.question.ValidateIgnore(), o.loadCAs())...)
 }
 
 // loadCAs puts the new and the old CA into the question, and names all that is wrong with their files.
@@ -183,14 +175,7 @@ func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
 	})
 
 	step := o.question.Before
-	serversListed := prober.UsesEndpoints() || (o.apiServerAddresses != "" && o.apiServerAddresses != apiservers.None)
-	list := checklist{
-		Report:         report,
-		step:           step,
-		mayMissServers: step != check.Switch && !serversListed,
-		mayMissCallers: step != check.Switch && o.question.AuditLogs == nil,
-	}
-	if err := o.output.Print(env.Out, list); err != nil {
+	if err := o.output.Print(env.Out, checklist{Report: report, step: step}); err != nil {
 		return err
 	}
 	if !report.Safe {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/inventory"
+	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
 // report is what the command has found, in one cluster or in a whole fleet.
@@ -75,7 +76,7 @@ func (r *report) readFailure() error {
 	if len(names) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the inventory is incomplete: it could not read all of %s", cli.Abridge(names, cli.MaxNames))
+	return fmt.Errorf("the inventory is incomplete: it could not read all of %s", printable.Abridge(names, cli.MaxNames))
 }
 
 // count returns a text such as "1 credential" or "2 credentials".

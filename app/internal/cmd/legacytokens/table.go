@@ -8,6 +8,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
+	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
 // maxPodNames is how many pods a row names before it only counts the rest.
@@ -47,7 +48,7 @@ func (r clusterReport) cells(token *legacyToken) []string {
 		origin = "auto-generated"
 	}
 	lastUsed := cmp.Or(token.LastUsed, r.noRecordedUse())
-	pods := cmp.Or(cli.Abridge(token.Pods, maxPodNames), "-")
+	pods := cmp.Or(printable.Abridge(token.Pods, maxPodNames), "-")
 	invalidation := cmp.Or(token.EarliestInvalidation, "none: "+strings.ReplaceAll(token.Exempt, "-", " "))
 	if token.InvalidSince != "" {
 		invalidation = "invalid since " + token.InvalidSince

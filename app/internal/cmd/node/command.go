@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 )
@@ -19,18 +18,12 @@ const example = `  # Show the credentials of this node.
 
 // NewCommand returns the subcommand.
 func NewCommand(version string) *cobra.Command {
-	command := &cobra.Command{
+	return cli.NewGroup(&cobra.Command{
 		Use:     "node",
 		Short:   "Work with the files of a kubeadm node, as root on that node",
 		Long:    long,
 		Example: example,
-		// Without these two, cobra would answer a mistyped subcommand with the help and exit 0.
-		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
-	command.AddCommand(newReportCommand(version), newStepCommand(version), newReadmitCommand(version))
-	cli.SetFlagsAndHelp(command, cliflag.NamedFlagSets{})
-	return command
+	}, newReportCommand(version), newStepCommand(version), newReadmitCommand(version))
 }
 
 func addRootFlag(flags *pflag.FlagSet, root *string) {

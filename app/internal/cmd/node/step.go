@@ -116,10 +116,13 @@ func (o *stepOptions) resume(env cli.Env) error {
 	if err != nil {
 		return err
 	}
-	wasInterrupted, err := node.Resume()
+	wasInterrupted, spared, err := node.Resume()
 	switch {
 	case err != nil:
 		return err
+	case len(spared) > 0:
+		return fmt.Errorf("the interrupted step's files are written, except for %s, which someone has edited since: "+
+			"see that each certificate has its key, and run the driver again", strings.Join(spared, ", "))
 	case wasInterrupted:
 		cli.Say(env.Out, "The interrupted step's files are written. Once the API server answers, run the driver again.")
 	default:

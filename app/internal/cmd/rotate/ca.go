@@ -234,9 +234,7 @@ func (r *caRun) resume(ctx context.Context, runner *rotation.Runner) (isOver boo
 			return isOver, err
 		}
 	}
-	if r.Record.Undoing != r.undo {
-		r.Record.Undoing, r.Record.Passed = r.undo, ""
-	}
+	r.Record.Turn(r.undo)
 	return false, nil
 }
 

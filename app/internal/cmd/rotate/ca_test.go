@@ -114,7 +114,7 @@ func TestStatus(t *testing.T) {
 	c.Put(record)
 	output, err = rotate(t, c, "status")
 	expect.NoError(t, err)
-	expectOutput(t, output, "none is running", "trust on cp1", "cp1 pending pending", "it has not reported")
+	expectOutput(t, output, "none is running", "trust on cp1", "cp1 pending pending", "never it has not reported")
 
 	record.Data["kind"] = "later"
 	c.Put(record)

@@ -27,18 +27,12 @@ const example = `  # Replace the cluster's CA.
 
 // NewCommand returns the subcommand.
 func NewCommand(version string) *cobra.Command {
-	command := &cobra.Command{
+	return cli.NewGroup(&cobra.Command{
 		Use:     "rotate",
 		Short:   "Replace a root credential of a kubeadm cluster",
 		Long:    long,
 		Example: example,
-		// Without these two, cobra would answer a mistyped subcommand with the help and exit 0.
-		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
-	command.AddCommand(newCACommand(version), newStatusCommand(version))
-	cli.SetFlagsAndHelp(command, cliflag.NamedFlagSets{})
-	return command
+	}, newCACommand(version), newStatusCommand(version))
 }
 
 // kubeconfigFlags choose the cluster. A rotation has no home, so there is only one.

@@ -78,11 +78,7 @@ func (f *driverFlags) validate() error {
 	refuse(f.runner.Parallel < 1, "--parallel: use 1 or more")
 	refuse(f.question.Settle < 0, "--settle: use 0 or more")
 	refuse(f.runner.Manual && f.runner.Image != "", "--image: with --manual no pods are started: leave one of them out")
-	known := check.CheckNames()
-	for _, name := range f.question.Ignore {
-		refuse(!slices.Contains(known, name),
-			fmt.Sprintf("--ignore: there is no check %q: choose among %s", name, strings.Join(known, ", ")))
-	}
+	errs = append(errs, f.question.ValidateIgnore())
 	if len(f.auditLogs.Paths) > 0 {
 		f.auditLogs.Stdin = os.Stdin
 		f.question.AuditLogs = &f.auditLogs

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/duration"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
@@ -82,11 +84,14 @@ type statusReport struct {
 	Waiting string       `json:"waiting"`
 	Nodes   []nodeStatus `json:"nodes"`
 	plan    rotation.Plan
+	now     time.Time
 }
 
 type nodeStatus struct {
 	Name string `json:"name"`
 	Down bool   `json:"down"`
+	// Reported is when the node's last report was published, by which its phases are judged.
+	Reported time.Time `json:"reported,omitzero"`
 	// Phases has "done" or "pending" for each phase in which the node takes part.
 	Phases map[string]string `json:"phases"`
 	// Lacks is what the node lacks of its first pending phase.
@@ -101,6 +106,9 @@ func (s *statusReport) fill(ctx context.Context, c rotation.Cluster, record *rot
 	if err != nil {
 		return err
 	}
+	if s.now, err = c.Now(ctx); err != nil {
+		return err
+	}
 	s.Kind, s.Undoing, s.Waiting = record.Kind, record.Undoing, record.Waiting
 	s.plan, err = (&clusterca.Rotation{Record: record, Cluster: c}).Plan()
 	for _, node := range nodes {
@@ -111,6 +119,9 @@ func (s *statusReport) fill(ctx context.Context, c rotation.Cluster, record *rot
 
 func statusOf(plan rotation.Plan, node *rotation.Node) nodeStatus {
 	status := nodeStatus{Name: node.Name, Down: node.Down, Phases: map[string]string{}}
+	if node.Report != nil {
+		status.Reported = node.Report.Published
+	}
 	for _, phase := range plan {
 		if !phase.Covers(node) {
 			continue
@@ -146,7 +157,7 @@ func (s statusReport) WriteTable(table *cli.Table) {
 	for _, phase := range s.plan {
 		heading = append(heading, strings.ToUpper(phase.Name()))
 	}
-	table.Row(append(heading, "NEXT")...)
+	table.Row(append(heading, "REPORTED", "NEXT")...)
 	for _, node := range s.Nodes {
 		row := []string{node.Name}
 		for _, phase := range s.plan {
@@ -156,7 +167,11 @@ func (s statusReport) WriteTable(table *cli.Table) {
 		if node.Down {
 			next = "it is down"
 		}
-		table.Row(append(row, next)...)
+		reported := "never"
+		if !node.Reported.IsZero() {
+			reported = duration.HumanDuration(s.now.Sub(node.Reported)) + " ago"
+		}
+		table.Row(append(row, reported, next)...)
 	}
 }
 
@@ -171,20 +186,19 @@ type planReport struct {
 
 // WriteTable implements cli.Report.
 func (p planReport) WriteTable(table *cli.Table) {
-	const mostNames = 5
 	table.Row("PHASE", "GATE", "NODES", "WHAT")
 	for _, phase := range p.plan {
-		var names []string
+		var pending []*rotation.Node
 		for _, node := range p.nodes {
 			if phase.Covers(node) && (!p.isUnderWay || statusOf(p.plan, node).Phases[phase.Name()] != "done") {
-				names = append(names, node.Name)
+				pending = append(pending, node)
 			}
 		}
 		gate := "-"
 		if phase.Gate != nil {
 			gate = phase.Gate.Name
 		}
-		table.Row(phase.Name(), gate, cmp.Or(cli.Abridge(names, mostNames), "done"), phase.Help)
+		table.Row(phase.Name(), gate, cmp.Or(rotation.Abridge(pending), "done"), phase.Help)
 	}
 	table.Row()
 	for _, note := range p.notes {

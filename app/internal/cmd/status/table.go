@@ -11,6 +11,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
+	"github.com/credkeeper/credkeeper/internal/printable"
 	"github.com/credkeeper/credkeeper/internal/published"
 )
 
@@ -79,7 +80,7 @@ func (s *leaderStatus) writeRow(table *cli.Table) {
 }
 
 func (s *rootCAStatus) writeRows(table *cli.Table) {
-	table.Row("Namespaces behind:", cmp.Or(cli.Abridge(s.Behind.Strings(), cli.MaxNames), "none"))
+	table.Row("Namespaces behind:", cmp.Or(printable.Abridge(s.Behind.Strings(), cli.MaxNames), "none"))
 	if len(s.Lockout) > 0 {
 		table.Row("Lockout:",
 			"the reference does not verify "+s.Lockout[0]+", so pods are locked out unless they reach another endpoint")
@@ -170,7 +171,7 @@ func (s fleetStatus) writeAdvice(table *cli.Table) {
 	}
 	if len(behindFront) > 0 {
 		table.Row()
-		table.Row("A front with a CA of its own hides the API servers of " + cli.Abridge(behindFront, cli.MaxNames) +
+		table.Row("A front with a CA of its own hides the API servers of " + printable.Abridge(behindFront, cli.MaxNames) +
 			". To check for a lockout, give --fleet-target and --api-server-addresses.")
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/printable"
 	"github.com/credkeeper/credkeeper/internal/published"
 )
 
@@ -65,6 +66,6 @@ func (w *waiter) attempt(ctx context.Context) (done bool) {
 		return true
 	}
 	w.behind = fmt.Errorf("%d of %d namespaces are still behind: %s",
-		len(stragglers), survey.Namespaces(), cli.Abridge(stragglers.Strings(), cli.MaxNames))
+		len(stragglers), survey.Namespaces(), printable.Abridge(stragglers.Strings(), cli.MaxNames))
 	return false
 }
