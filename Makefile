@@ -73,12 +73,13 @@ test-node: node_selection = -run='$(NODE_TESTS)'
 test-node: ## Rotate the CA of a real kubeadm cluster with one command (needs root; about 15 minutes)
 
 test-node-rest: node_selection = -skip='$(NODE_TESTS)'
-test-node-rest: ## Test the gates, --undo, --manual and readmit on real nodes (needs root; about an hour)
+test-node-rest: node_programs = stacked-etcd sample-apiserver
+test-node-rest: ## Test rotate all, the gates, --undo, --manual and readmit on real nodes (needs root; about two hours)
 
 test-node test-node-rest: build
-	$(call fetch,etcd kube-apiserver helm kubectl)
+	$(call fetch,etcd kube-apiserver helm kubectl $(node_programs))
 	CREDKEEPER_BINARY="$(abspath $(BIN))/credkeeper" \
-		hack/e2e.sh $(node_selection) -count=1 -vet=off -v -parallel=2 -timeout=2h ./node $(E2E_FLAGS)
+		hack/e2e.sh $(node_selection) -count=1 -vet=off -v -parallel=2 -timeout=4h ./node $(E2E_FLAGS)
 
 faults: ## Run two replicas through faults (FAULTS_SEED and FAULTS_STEPS choose the mix)
 	@$(MAKE) --no-print-directory test-e2e E2E_PACKAGES='./faults -v'

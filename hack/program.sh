@@ -36,6 +36,10 @@ case $program in
   etcd)
     conda_spec=${kubernetes:+etcd=3.4.16}
     tools=kubernetes module=go.etcd.io/etcd/server/v3 package='' minutes=2 ;;
+  stacked-etcd) K8S=1.37 KUBEBUILDER_ASSETS='' exec "$0" etcd ;;
+  sample-apiserver)
+    conda_spec=''
+    tools=kubernetes module=k8s.io/sample-apiserver package='' minutes=4 ;;
   prometheus)
     conda_spec=${kubernetes:+prometheus=2.34.0}
     tools=prometheus module=github.com/prometheus/prometheus package=/cmd/$program minutes=4 ;;
@@ -80,7 +84,7 @@ if [[ -n $conda_spec ]] && command -v micromamba >/dev/null; then
 elif [[ -n $conda_spec && -n ${K8S:-} && $program == kube-* ]]; then
   die "K8S=$K8S comes from conda-forge: put micromamba on PATH, or use K8S=1.37"
 else
-  version=$(awk -v module="$module" '{ sub(/^require /, "") } $1 == module { print $2; exit }' "$root/test/tools/$tools/go.mod")
+  version=$(awk -v module="$module" '{ sub(/^require /, "") } $1 == module { print ($2 == "=>" ? $4 : $2); exit }' "$root/test/tools/$tools/go.mod")
   dir=$cache/$program-$version install=build_from_source
 fi
 

@@ -1,4 +1,4 @@
-// Package apiservers finds out which certificates a cluster's API servers present to pods.
+// Package apiservers reaches each of a cluster's API servers, and finds out which certificates they present to pods.
 package apiservers
 
 import (
@@ -41,6 +41,8 @@ const (
 	Thorough = 16
 	// parallel is how many connections are open at once on one route.
 	parallel = 2
+	// answerLimit is how long Each waits for one request.
+	answerLimit = 15 * time.Second
 	// departureGrace is how long an address that has left the EndpointSlice is still asked.
 	// A server leaves the slice while it restarts.
 	departureGrace = 15 * time.Minute
@@ -196,10 +198,7 @@ func (p *Prober) routes(addresses []string, samples int) (routes []route) {
 			route{label: address, address: address, serverName: noSNI, connections: 1, mustAnswer: true},
 			route{label: address + " as " + InClusterName, address: address, serverName: InClusterName, connections: 1})
 	}
-	own := p.cluster.Server()
-	if server, err := url.Parse(own); err == nil {
-		own = server.Host
-	}
+	own := p.ownHost()
 	connections := samples
 	if len(addresses) > 0 {
 		connections = 1
@@ -208,6 +207,14 @@ func (p *Prober) routes(addresses []string, samples int) (routes []route) {
 		route{label: own, connections: connections, mustAnswer: true},
 		route{label: own + " with no SNI", serverName: noSNI, connections: connections},
 		route{label: own + " as " + InClusterName, serverName: InClusterName, connections: connections})
+}
+
+// ownHost names the connection's own address.
+func (p *Prober) ownHost() string {
+	if server, err := url.Parse(p.cluster.Server()); err == nil {
+		return server.Host
+	}
+	return p.cluster.Server()
 }
 
 // addresses returns the API servers' addresses. If the EndpointSlice cannot be read, it returns the last known

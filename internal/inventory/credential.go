@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/credkeeper/credkeeper/internal/auditlog"
 	"github.com/credkeeper/credkeeper/internal/certfacts"
 	"github.com/credkeeper/credkeeper/internal/jwt"
@@ -43,6 +45,8 @@ type Credential struct {
 	Source Source `json:"-"`
 	// Certificate is nil for a token.
 	Certificate *Certificate `json:"-"`
+	// Stored is nil unless this is a token in a Secret or a ConfigMap, and Options.SkipTrustStores is off.
+	Stored *StoredToken `json:"-"`
 	// Use is nil unless an audit log names this very credential.
 	Use *auditlog.Use `json:"-"`
 
@@ -61,6 +65,19 @@ type Certificate struct {
 	// Node is nil unless the certificate is from a node's report.
 	Node *Node
 }
+
+// StoredToken is the value of a Secret or a ConfigMap that holds a token.
+type StoredToken struct {
+	Object cache.ObjectName
+	Key    string
+	// Changed is a time by which the value was there, or zero if the object's managedFields do not tell.
+	Changed time.Time
+	// Legacy is set for a legacy token in its own Secret, and Renewed for a token that credkeeper renews.
+	Legacy, Renewed bool
+}
+
+// Caller returns how an audit log names the credential.
+func (c *Credential) Caller() auditlog.Caller { return c.caller }
 
 // Expiry is when a credential expires. The zero value is never.
 type Expiry struct {

@@ -44,7 +44,7 @@ type holder struct {
 	name     cache.ObjectName
 	uid      types.UID
 	findings []finding
-	// changed has, for each key with CAs to trust, a time by which the key had its value.
+	// changed has, for each key with a token or with CAs to trust, a time by which the key had its value.
 	changed map[string]time.Time
 	// signingCAs are the CAs whose private key the object holds.
 	signingCAs []*x509.Certificate
@@ -69,7 +69,7 @@ func (s *scanner) holderOf(source Source, object metav1.Object, values map[strin
 		h.findings = append(h.findings, s.scan(key, values[key])...)
 	}
 	for _, found := range h.findings {
-		if found.trusts != nil {
+		if found.trusts != nil || len(found.tokens) > 0 {
 			h.changed[found.key] = bundle.ChangeTime(object, found.key)
 		}
 	}
@@ -103,6 +103,11 @@ func (inv *Inventory) addHolder(ctx context.Context, h holder) {
 		for _, credential := range credentials {
 			hasLooseCredential = hasLooseCredential || (found.loose && credential.Kind != ServingCertificate)
 			credential.Location = h.location(found.key)
+			if credential.Certificate == nil && !inv.options.SkipTrustStores {
+				credential.Stored = &StoredToken{
+					Object: h.name, Key: found.key, Changed: h.changed[found.key], Renewed: h.requested || h.issued,
+				}
+			}
 			held = append(held, credential)
 		}
 		if inv.trustsCluster(found, len(credentials) > 0) {

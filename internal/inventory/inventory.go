@@ -77,6 +77,8 @@ type Options struct {
 	AuditLogs *auditlog.Logs
 	// CAs count as the cluster's own, such as the two of a rotation.
 	CAs []*x509.Certificate
+	// KeyIDs count as the cluster's own service-account keys, even if no API server has them any more.
+	KeyIDs []string
 	// SkipTrustStores saves the memory of those in Secrets and ConfigMaps, for a caller that lists only credentials.
 	SkipTrustStores bool
 	// Handshakes is how often an address is asked for its certificate. It defaults to apiservers.Thorough.

@@ -84,9 +84,16 @@ func (inv *Inventory) addLegacyToken(secret *corev1.Secret) {
 	})
 	credential.LastUsed = secret.Labels[LastUsedLabel]
 	inv.add(Secrets, location, credential)
-
-	ca := secret.Data[corev1.ServiceAccountRootCAKey]
-	if len(ca) > 0 && !inv.options.SkipTrustStores {
+	if inv.options.SkipTrustStores {
+		return
+	}
+	credential.Stored = &StoredToken{
+		Object:  name,
+		Key:     corev1.ServiceAccountTokenKey,
+		Changed: bundle.ChangeTime(secret, corev1.ServiceAccountTokenKey),
+		Legacy:  true,
+	}
+	if ca := secret.Data[corev1.ServiceAccountRootCAKey]; len(ca) > 0 {
 		inv.TrustStores = append(inv.TrustStores, TrustStore{
 			Source:   Secrets,
 			Location: location,

@@ -51,7 +51,7 @@ func (inv *Inventory) readSigners(ctx context.Context) *tokenSigners {
 	signers := &tokenSigners{}
 	keys, keysErr := tokentrial.ReadKeys(ctx, inv.clients.Config)
 	if keysErr == nil {
-		signers.keyIDs = sets.New(keys.IDs()...)
+		signers.keyIDs = sets.New(keys.IDs()...).Insert(inv.options.KeyIDs...)
 	}
 	accounts := sets.New[types.UID]()
 	client := inv.clients.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("serviceaccounts"))

@@ -1,6 +1,9 @@
 package kubeadmnode
 
-import "github.com/credkeeper/credkeeper/internal/nodereport"
+import (
+	"github.com/credkeeper/credkeeper/internal/nodereport"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
+)
 
 // fileFlag is a flag by which a program of the control plane names a file.
 type fileFlag struct {
@@ -22,12 +25,12 @@ var controlPlaneFlags = map[string][]fileFlag{
 		{name: "tls-cert-file", role: nodereport.OtherPKI, keyFlag: "tls-private-key-file"},
 		{name: "tls-sni-cert-key", role: nodereport.OtherPKI},
 		{name: "kubelet-client-certificate", role: nodereport.OtherPKI, keyFlag: "kubelet-client-key"},
-		{name: "proxy-client-cert-file", role: nodereport.OtherPKI},
-		{name: "etcd-certfile", role: nodereport.OtherPKI},
+		{name: "proxy-client-cert-file", role: nodereport.OtherPKI, keyFlag: "proxy-client-key-file"},
+		{name: "etcd-certfile", role: nodereport.OtherPKI, keyFlag: "etcd-keyfile"},
 		{name: "etcd-cafile", role: nodereport.OtherPKI, readOnce: true},
 		{name: kubeletCAFlag, role: nodereport.OtherPKI, readOnce: true},
-		{name: "service-account-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
-		{name: "service-account-signing-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
+		{name: nodestep.VerifyingKeyFlag, role: nodereport.ServiceAccountKey, readOnce: true},
+		{name: nodestep.SigningKeyFlag, role: nodereport.ServiceAccountKey, readOnce: true},
 	},
 	"kube-controller-manager": append([]fileFlag{
 		signerFlag("cluster-signing-"),
@@ -36,12 +39,14 @@ var controlPlaneFlags = map[string][]fileFlag{
 		signerFlag("cluster-signing-kube-apiserver-client-"),
 		signerFlag("cluster-signing-legacy-unknown-"),
 		{name: "root-ca-file", role: nodereport.OtherPKI, readOnce: true},
-		{name: "service-account-private-key-file", role: nodereport.ServiceAccountKey, readOnce: true},
+		{name: nodestep.LegacySigningKeyFlag, role: nodereport.ServiceAccountKey, readOnce: true},
 	}, apiClientFlags...),
 	"kube-scheduler": apiClientFlags,
 	"etcd": {
-		{name: "cert-file", role: nodereport.OtherPKI},
-		{name: "peer-cert-file", role: nodereport.OtherPKI},
+		{name: "cert-file", role: nodereport.OtherPKI, keyFlag: "key-file"},
+		{name: "peer-cert-file", role: nodereport.OtherPKI, keyFlag: "peer-key-file"},
+		{name: "client-cert-file", role: nodereport.OtherPKI, keyFlag: "client-key-file"},
+		{name: "peer-client-cert-file", role: nodereport.OtherPKI, keyFlag: "peer-client-key-file"},
 		{name: "trusted-ca-file", role: nodereport.OtherPKI, readOnce: true},
 		{name: "peer-trusted-ca-file", role: nodereport.OtherPKI, readOnce: true},
 	},

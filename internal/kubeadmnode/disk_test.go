@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
@@ -99,7 +100,19 @@ func (m *machine) meaningOf(name string) string {
 		return m.describe(content, m.read(strings.TrimSuffix(name, ".crt")+".key"))
 	case ".pem":
 		return m.describe(content, content)
-	case ".key":
+	case ".key", ".pub":
+		return m.describeKeys(content)
+	}
+	return content
+}
+
+// describeKeys names the two service-account keys of a rotation, and calls any other private key "a key".
+func (m *machine) describeKeys(content string) string {
+	if from, to := m.cas(forward); m.kind == nodestep.AccountKey {
+		content = strings.NewReplacer(from.KeyPEM, "<old> ", to.KeyPEM, "<new> ",
+			string(m.rootOf(from).PEM()), "<old> ", string(m.rootOf(to).PEM()), "<new> ").Replace(content)
+	}
+	if strings.Contains(content, "PRIVATE KEY") {
 		return "a key"
 	}
 	return content
@@ -121,7 +134,8 @@ func (m *machine) describe(certificates, key string) string {
 
 func (m *machine) nameOf(certificate *x509.Certificate) string {
 	signer := certificate.Issuer.CommonName
-	if at := slices.IndexFunc([]*testcert.Pair{m.ca, m.next}, func(ca *testcert.Pair) bool {
+	from, to := m.cas(forward)
+	if at := slices.IndexFunc([]*testcert.Pair{from, to}, func(ca *testcert.Pair) bool {
 		return certificate.CheckSignatureFrom(ca.Certificate) == nil
 	}); at >= 0 {
 		signer = []string{"<old>", "<new>"}[at]

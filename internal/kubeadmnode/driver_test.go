@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/pki"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
@@ -21,36 +22,65 @@ type direction bool
 const forward, back direction = false, true
 
 func (m *machine) cas(d direction) (from, to *testcert.Pair) {
-	if d == back {
-		return m.next, m.ca
+	from = m.ca
+	if !m.kind.IsClusterCA() {
+		from = m.otherRoots[m.kind]
 	}
-	return m.ca, m.next
+	if d == back {
+		return m.next, from
+	}
+	return from, m.next
 }
 
-func (m *machine) move(d direction) nodestep.Move {
+func (m *machine) rootOf(pair *testcert.Pair) pki.Root {
+	if m.kind == nodestep.AccountKey {
+		return pki.RootOfKey(pair.Certificate.PublicKey)
+	}
+	return pki.RootOfCA(pair.Certificate)
+}
+
+func (m *machine) bareRequest(d direction) nodestep.Request {
 	from, to := m.cas(d)
-	return nodestep.Move{From: from.Certificate, To: to.Certificate}
+	return nodestep.Request{
+		Node: "w1", Rotation: rotationID, Kind: m.kind, From: m.rootOf(from).DER(), To: m.rootOf(to).DER(),
+	}
+}
+
+func (m *machine) move(d direction) nodestep.Goal {
+	goal, err := m.bareRequest(d).Goal()
+	expect.NoError(m.t, err)
+	return goal
 }
 
 func (m *machine) isControlPlane() bool { return m.read(manifestFile(apiServer)) != "" }
 
-// steps returns those in which the node takes part.
+// steps returns those in which the node's files change.
 func (m *machine) steps() []nodestep.Step {
-	return slices.DeleteFunc(nodestep.Steps(), func(step nodestep.Step) bool {
-		return step == nodestep.Report || (!m.isControlPlane() && (step == nodestep.Serve || step == nodestep.Sign))
-	})
+	between := []nodestep.Step{nodestep.Sign}
+	if m.kind.IsClusterCA() && m.isControlPlane() {
+		between = []nodestep.Step{nodestep.Serve, nodestep.Sign, nodestep.Renew}
+	} else if m.kind.IsClusterCA() {
+		between = []nodestep.Step{nodestep.Renew}
+	}
+	return slices.Concat([]nodestep.Step{nodestep.Trust}, between, []nodestep.Step{nodestep.Drop, nodestep.CleanUp})
+}
+
+// seal returns a key as the driver would send it, or nothing if the node has no sealing key.
+func (m *machine) seal(key *testcert.Pair) []byte {
+	state := m.node().Report("").Rotation
+	if state == nil || state.SealingKey == nil {
+		return nil
+	}
+	from, to := m.cas(forward)
+	sealed, err := nodestep.Seal(state.SealingKey, []byte(key.KeyPEM), m.rootOf(from), m.rootOf(to))
+	expect.NoError(m.t, err)
+	return sealed
 }
 
 func (m *machine) requestFor(d direction, step nodestep.Step) nodestep.Request {
-	move := m.move(d)
-	request := nodestep.Request{Node: "w1", Rotation: rotationID, From: move.From.Raw, To: move.To.Raw}
-	if d == back || (step != nodestep.Serve && step != nodestep.Sign) {
-		return request
-	}
-	if state := m.node().Report("").Rotation; state != nil && state.SealingKey != nil {
-		var err error
-		request.SealedKey, err = move.Seal(state.SealingKey, []byte(m.next.KeyPEM))
-		expect.NoError(m.t, err)
+	request := m.bareRequest(d)
+	if d == forward && (step == nodestep.Serve || step == nodestep.Sign) {
+		request.SealedKey = m.seal(m.next)
 	}
 	return request
 }
@@ -83,7 +113,8 @@ func (m *machine) tryRequest(step nodestep.Step, request nodestep.Request) error
 
 // holdsCAKey looks for either CA's key in PEM, and in the base64 of that.
 func (m *machine) holdsCAKey(text string) bool {
-	return slices.ContainsFunc([]string{m.ca.KeyPEM, m.next.KeyPEM}, func(key string) bool {
+	from, to := m.cas(forward)
+	return slices.ContainsFunc([]string{from.KeyPEM, to.KeyPEM}, func(key string) bool {
 		secretLine := strings.Split(key, "\n")[2]
 		return strings.Contains(text, secretLine) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte(key)))
 	})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	certificatesv1client "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	"k8s.io/client-go/rest"
 )
@@ -25,8 +27,10 @@ type host interface {
 	beforeWrite() error
 	signal(process, syscall.Signal) error
 	systemctl(ctx context.Context, args ...string) error
-	// get sends a request to an API server, and fails unless that succeeds.
+	// get sends a request to an API server or to etcd, and fails unless that succeeds.
 	get(ctx context.Context, config *rest.Config, path string) error
+	// post calls a method of etcd that takes no arguments.
+	post(ctx context.Context, config *rest.Config, path string) (io.ReadCloser, error)
 	csrs(*rest.Config) (certificatesv1client.CertificateSigningRequestInterface, error)
 }
 
@@ -75,6 +79,17 @@ func (realHost) get(ctx context.Context, config *rest.Config, path string) error
 		return err
 	}
 	return client.RESTClient().Get().AbsPath(path).Do(ctx).Error()
+}
+
+func (realHost) post(ctx context.Context, config *rest.Config, path string) (io.ReadCloser, error) {
+	config = unshared(config)
+	config.Timeout = 0 // A snapshot takes as long as it is large.
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	client, err := certificatesv1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return client.RESTClient().Post().AbsPath(path).Body([]byte("{}")).Stream(ctx)
 }
 
 func (realHost) csrs(config *rest.Config) (certificatesv1client.CertificateSigningRequestInterface, error) {

@@ -19,6 +19,8 @@ const (
 	stateDir       = "/var/lib/credkeeper"
 	journalFile    = stateDir + "/journal.json"
 	sealingKeyFile = stateDir + "/sealing.key"
+	// replacedPrefix and a rotation's ID name the directory with the files that the rotation has replaced.
+	replacedPrefix = "replaced-"
 
 	privateMode fs.FileMode = 0o600
 	publicMode  fs.FileMode = 0o644
@@ -26,7 +28,7 @@ const (
 
 // replacedFile returns where a rotation keeps the content that a file had before.
 func replacedFile(rotation, name string) string {
-	return path.Join(stateDir, "replaced-"+rotation, name)
+	return path.Join(stateDir, replacedPrefix+rotation, name)
 }
 
 // commit makes the changes, after keeping a copy of each file that the rotation replaces for the first time.
@@ -86,32 +88,41 @@ func (n *Node) finishJournal() (spared []string, err error) {
 
 // apply makes one change atomically, and returns once it is on the disk.
 func (n *Node) apply(planned change) error {
+	switch {
+	case planned.Link != "":
+		return n.replace(planned.Path, func(next string) error { return os.Symlink(planned.Link, next) })
+	case len(planned.Content) > 0:
+		replaced := n.root.localForWrite(planned.Path)
+		return n.replace(planned.Path, func(next string) error { return writeLike(next, replaced, planned) })
+	}
+	return n.replace(planned.Path, nil)
+}
+
+// replace has create make a file under another name, and then gives that file its name. With nil it removes the file.
+func (n *Node) replace(name string, create func(next string) error) error {
 	if err := n.host.beforeWrite(); err != nil {
 		return err
 	}
-	local := n.root.localForWrite(planned.Path)
+	local := n.root.localForWrite(name)
 	dir := filepath.Dir(local)
 	// The kubelet passes over a manifest whose name begins with a dot.
 	next := filepath.Join(dir, "."+filepath.Base(local)+".credkeeper")
 	err := errors.Join(os.MkdirAll(dir, 0o700), os.RemoveAll(next))
 	switch {
 	case err != nil:
-	case planned.Link != "":
-		err = os.Symlink(planned.Link, next)
-	case len(planned.Content) > 0:
-		err = writeLike(next, local, planned)
-	default:
-		next = ""
+	case create == nil:
 		err = os.RemoveAll(local)
-	}
-	if err == nil && next != "" {
-		err = os.Rename(next, local)
+	default:
+		if err = create(next); err == nil {
+			err = os.Rename(next, local)
+		}
 	}
 	if err == nil {
 		err = syncDir(dir)
 	}
 	if err != nil {
-		return fmt.Errorf("writing %s: %w", planned.Path, withoutPath(err))
+		_ = os.Remove(next) // On a disk that is full, this gives the space back.
+		return fmt.Errorf("writing %s: %w", name, withoutPath(err))
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 
 // kubeletSettings are what the kubelet's flags and configuration say about its files.
 type kubeletSettings struct {
-	kubeconfig, certDir            string
+	kubeconfig, certDir, rootDir   string
 	clientCAFile, tlsCertFile      string
 	staticPodPath, podLogsDir      string
 	rotatesClient, requestsServing bool
@@ -50,13 +50,18 @@ func (s *survey) readKubeletSettings(kubelet process) kubeletSettings {
 	}
 	dropInDir := absolute("/", flags.value("config-dir", ""))
 	if dropInDir != "" {
-		s.mergeDropIns(dropInDir, &config, map[string]bool{})
+		s.walk(dropInDir, func(name string) {
+			if path.Ext(name) == ".conf" {
+				s.mergeKubeletConfig(name, &config)
+			}
+		})
 	}
 	pathOf := func(flag, configured string) string {
 		return absolute("/", flags.value(flag, absolute(path.Dir(configFile), configured)))
 	}
 	return kubeletSettings{
 		kubeconfig:      pathOf("kubeconfig", kubeletKubeconfig),
+		rootDir:         pathOf("root-dir", kubeletRootDir),
 		certDir:         pathOf("cert-dir", kubeletCertDir),
 		clientCAFile:    pathOf("client-ca-file", config.Authentication.X509.ClientCAFile),
 		tlsCertFile:     pathOf("tls-cert-file", config.TLSCertFile),
@@ -93,25 +98,6 @@ func (s *survey) mergeKubeletConfig(name string, config *kubeletConfiguration) b
 	}
 	s.fail(name, err)
 	return err == nil
-}
-
-// mergeDropIns merges the *.conf files below the kubelet's --config-dir, in the order of their names.
-func (s *survey) mergeDropIns(dir string, config *kubeletConfiguration, visited map[string]bool) {
-	target := s.root.target(dir)
-	if visited[target] {
-		return
-	}
-	visited[target] = true
-	names, err := s.root.list(dir)
-	s.fail(dir, err)
-	for _, base := range names {
-		name := path.Join(dir, base)
-		if s.root.isDir(name) {
-			s.mergeDropIns(name, config, visited)
-		} else if path.Ext(base) == ".conf" {
-			s.mergeKubeletConfig(name, config)
-		}
-	}
 }
 
 // currentClientFile is the link to the client certificate that the kubelet has last obtained.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/pki"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
@@ -28,6 +29,7 @@ const (
 
 	apiServerCert = pkiDir + "/apiserver.crt"
 	apiServerKey  = pkiDir + "/apiserver.key"
+	etcdCAFile    = pkiDir + "/etcd/ca.crt"
 	currentServer = kubeletCertDir + "/kubelet-server-current.pem"
 )
 
@@ -58,30 +60,49 @@ func controlPlaneLayout(t testing.TB) *machine {
 	m.chmod(apiServerCert, 0o644)
 	m.chmod(apiServerKey, 0o640)
 	m.chmod(adminConf, 0o640)
-	m.write(pkiDir+"/sa.key", testcert.NewCA(t, "sa").KeyPEM)
-	for _, name := range []string{"etcd/ca", "front-proxy-ca"} {
-		ca := testcert.NewCA(t, name)
-		m.write(pkiDir+"/"+name+".crt", ca.PEM)
-		m.write(pkiDir+"/"+name+".key", ca.KeyPEM)
-		m.writeLeaf(pkiDir+"/"+name+"-client", ca, "client")
-	}
+	m.issueOtherRoots()
 
-	m.addKubeadmPod("etcd", []string{pkiDir + "/etcd"}, "--trusted-ca-file="+pkiDir+"/etcd/ca.crt")
+	m.addKubeadmPod("etcd", []string{pkiDir + "/etcd"}, "--advertise-client-urls="+ownEtcdURL,
+		"--trusted-ca-file="+etcdCAFile, "--peer-trusted-ca-file="+etcdCAFile,
+		"--cert-file="+pkiDir+"/etcd/server.crt", "--key-file="+pkiDir+"/etcd/server.key",
+		"--peer-cert-file="+pkiDir+"/etcd/peer.crt", "--peer-key-file="+pkiDir+"/etcd/peer.key")
 	m.addKubeadmPod(apiServer, []string{pkiDir},
 		"--advertise-address=127.0.0.1", "--secure-port=1",
 		"--client-ca-file="+clusterCAFile, "--kubelet-certificate-authority="+clusterCAFile,
 		"--tls-cert-file="+apiServerCert, "--tls-private-key-file="+apiServerKey,
 		"--kubelet-client-certificate="+pkiDir+"/apiserver-kubelet-client.crt",
 		"--kubelet-client-key="+pkiDir+"/apiserver-kubelet-client.key",
-		"--etcd-cafile="+pkiDir+"/etcd/ca.crt", "--etcd-certfile="+pkiDir+"/etcd/ca-client.crt",
+		"--etcd-cafile="+etcdCAFile, "--etcd-certfile="+pkiDir+"/apiserver-etcd-client.crt",
+		"--etcd-keyfile="+pkiDir+"/apiserver-etcd-client.key",
 		"--requestheader-client-ca-file="+pkiDir+"/front-proxy-ca.crt",
-		"--proxy-client-cert-file="+pkiDir+"/front-proxy-ca-client.crt",
-		"--service-account-signing-key-file="+pkiDir+"/sa.key")
+		"--proxy-client-cert-file="+pkiDir+"/front-proxy-client.crt",
+		"--proxy-client-key-file="+pkiDir+"/front-proxy-client.key",
+		"--service-account-key-file="+pkiDir+"/sa.pub", "--service-account-signing-key-file="+pkiDir+"/sa.key")
 	m.addKCM(clusterCAFile, nodestep.CAKeyFile, clusterCAFile)
 	m.addKubeadmPod(scheduler, []string{kubernetesDir + "/scheduler.conf"},
 		"--kubeconfig="+kubernetesDir+"/scheduler.conf")
 	m.addKubeadmPod("kube-vip", []string{adminConf}, "--kubeconfig="+adminConf)
 	return m
+}
+
+// issueOtherRoots writes the root credentials besides the cluster's CA, and what kubeadm makes from them.
+func (m *machine) issueOtherRoots() {
+	m.otherRoots = map[nodestep.Kind]*testcert.Pair{}
+	for kind, leaves := range map[nodestep.Kind][]string{
+		nodestep.EtcdCA:       {"etcd/server", "etcd/peer", "etcd/healthcheck-client", "apiserver-etcd-client"},
+		nodestep.FrontProxyCA: {"front-proxy-client"},
+		nodestep.AccountKey:   nil,
+	} {
+		root := testcert.NewCA(m.t, string(kind))
+		m.otherRoots[kind] = root
+		publicFile, keyFile := kind.Files()
+		m.write(publicFile, root.PEM)
+		m.write(keyFile, root.KeyPEM)
+		for _, leaf := range leaves {
+			m.writeLeaf(pkiDir+"/"+leaf, root, path.Base(leaf))
+		}
+	}
+	m.write(pkiDir+"/sa.pub", string(pki.RootOfKey(m.otherRoots[nodestep.AccountKey].Certificate.PublicKey).PEM()))
 }
 
 // issueControlPlane writes what kubeadm makes from a CA.
@@ -111,7 +132,8 @@ func (m *machine) joinedLayout(signer *testcert.Pair, clusterCAs string) *machin
 func (m *machine) addKCM(signer, signerKey, rootCA string) {
 	conf := kubernetesDir + "/controller-manager.conf"
 	m.addKubeadmPod(kcm, []string{pkiDir, conf}, "--kubeconfig="+conf, "--client-ca-file="+clusterCAFile,
-		"--cluster-signing-cert-file="+signer, "--cluster-signing-key-file="+signerKey, "--root-ca-file="+rootCA)
+		"--cluster-signing-cert-file="+signer, "--cluster-signing-key-file="+signerKey, "--root-ca-file="+rootCA,
+		"--service-account-private-key-file="+pkiDir+"/sa.key")
 }
 
 func manifestFile(pod string) string { return path.Join(manifestsDir, pod+".yaml") }

@@ -25,6 +25,7 @@ import (
 	certificatesv1client "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
@@ -34,8 +35,12 @@ import (
 // machine is the host of a node in a test.
 type machine struct {
 	*fixture
-	next *testcert.Pair
+	// kind is what is being rotated, and next takes its place. otherRoots has the kinds besides the cluster's CA.
+	kind       nodestep.Kind
+	next       *testcert.Pair
+	otherRoots map[nodestep.Kind]*testcert.Pair
 	csrAPI
+	etcdCluster
 
 	running map[string]program
 	// events has each restart and each request to the node's API server, in order.
@@ -74,6 +79,7 @@ func (m *machine) boot() *machine {
 // clone returns a machine that has booted from a copy of this machine's disk.
 func (m *machine) clone(t testing.TB) *machine {
 	copied := newMachine(&fixture{t: t, dir: t.TempDir(), made: time.Now(), ca: m.ca}, m.next)
+	copied.kind, copied.otherRoots, copied.etcdCluster = m.kind, m.otherRoots, m.etcdCluster
 	copied.restore(m.disk())
 	return copied.boot()
 }
@@ -127,7 +133,7 @@ func (m *machine) end(name string) {
 	delete(m.running, name)
 }
 
-var readOnceFlag = regexp.MustCompile(`--(?:kubeconfig|root-ca-file|kubelet-certificate-authority)=(\S+)`)
+var readOnceFlag = regexp.MustCompile(`--(?:kubeconfig|root-ca-file|kubelet-certificate-authority|\S*trusted-ca-file|etcd-cafile|service-account-\S*file)=(\S+)`)
 
 // load returns the files that a program reads only at its start.
 func (m *machine) load(name string) map[string]string {
@@ -202,6 +208,9 @@ func (m *machine) systemctl(_ context.Context, args ...string) error {
 // get succeeds if the node's API server runs, and has a certificate that the client accepts.
 func (m *machine) get(_ context.Context, config *rest.Config, path string) error {
 	m.events = append(m.events, "GET "+config.Host+path)
+	if path == "/health" {
+		return m.etcdHealth(config)
+	}
 	if _, runs := m.running[apiServer]; !runs {
 		return errors.New("connection refused")
 	}
@@ -213,15 +222,17 @@ func (m *machine) get(_ context.Context, config *rest.Config, path string) error
 	roots.AppendCertsFromPEM(config.CAData)
 	_, err = served.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: config.ServerName})
 	if client, _ := tls.X509KeyPair(config.CertData, config.KeyData); err == nil && client.Leaf != nil {
-		return m.authenticate(client.Leaf)
+		// Only a front proxy adds a header.
+		trusted := map[bool]string{false: clusterCAFile, true: pkiDir + "/front-proxy-ca.crt"}[config.WrapTransport != nil]
+		return m.authenticate(client.Leaf, m.read(trusted))
 	}
 	return err
 }
 
 // authenticate verifies a client as the API server does.
-func (m *machine) authenticate(client *x509.Certificate) error {
+func (m *machine) authenticate(client *x509.Certificate, trusted string) error {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(m.read(clusterCAFile) + m.alsoAccepts))
+	roots.AppendCertsFromPEM([]byte(trusted + m.alsoAccepts))
 	_, err := client.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	if err != nil {
 		return apierrors.NewUnauthorized("")

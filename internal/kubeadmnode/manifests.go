@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"path"
 	"slices"
 	"strings"
@@ -22,13 +21,23 @@ type staticPod struct {
 	mounts                    []hostMount
 	// named are the files in the flags of one of kubeadm's own pods.
 	named []namedFile
-	// apiAddress is where an API server listens, as host:port.
-	apiAddress        string
+	// flags are those of the container that has the pod's name.
+	flags             commandFlags
 	gracePeriod       time.Duration
 	hasInitContainers bool
 }
 
 func (p staticPod) fullName() string { return p.namespace + "/" + p.name }
+
+// fileIn returns the file that a flag names, which is zero if the flag is absent.
+func (p staticPod) fileIn(flag string) (last namedFile) {
+	for _, file := range p.named {
+		if file.name == flag {
+			last = file
+		}
+	}
+	return last
+}
 
 // hostMount is a file or a directory of the node, as one container sees it.
 type hostMount struct {
@@ -94,9 +103,8 @@ func parseManifest(content []byte) (staticPod, error) {
 		}
 		mounts := hostMounts(container, manifest.Spec.Volumes)
 		flags := parseFlags(slices.Concat(container.Command, container.Args))
-		if pod.fullName() == apiServerPod && container.Name == pod.name {
-			host := flags.value("advertise-address", "127.0.0.1")
-			pod.apiAddress = net.JoinHostPort(host, flags.value("secure-port", "6443"))
+		if container.Name == pod.name {
+			pod.flags = flags
 		}
 		named, flagErr := namedFiles(flags, fileFlags, mounts)
 		err = cmp.Or(err, flagErr)

@@ -22,6 +22,7 @@ const (
 	kubeletKubeconfig = kubernetesDir + "/kubelet.conf"
 	kubeletConfigFile = "/var/lib/kubelet/config.yaml"
 	kubeadmFlagsFile  = "/var/lib/kubelet/kubeadm-flags.env"
+	kubeletRootDir    = "/var/lib/kubelet"
 	kubeletCertDir    = "/var/lib/kubelet/pki"
 	podLogsDir        = "/var/log/pods"
 )

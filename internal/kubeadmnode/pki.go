@@ -15,28 +15,17 @@ var (
 	certificateExtensions = []string{".crt", ".cert", ".cer", ".pem"}
 )
 
-// addPKI adds whatever below dir holds certificates or service-account keys, and has not been added yet.
-// visited holds the directories that have been read, since a symbolic link may lead back to one.
-func (s *survey) addPKI(dir string, visited map[string]bool) {
-	target := s.root.target(dir)
-	if visited[target] {
-		return
-	}
-	visited[target] = true
-	names, err := s.root.list(dir)
-	s.fail(dir, err)
-	for _, base := range names {
-		name := path.Join(dir, base)
+// addPKI adds whatever in kubeadm's pki holds certificates or service-account keys, and has not been added yet.
+func (s *survey) addPKI() {
+	s.walk(pkiDir, func(name string) {
 		switch {
 		case s.find(name) != nil:
-		case s.root.isDir(name):
-			s.addPKI(name, visited)
-		case serviceAccountKeyName.MatchString(base):
+		case serviceAccountKeyName.MatchString(path.Base(name)):
 			s.add(name, nodereport.ServiceAccountKey)
 		default:
 			s.addIfCertificates(name)
 		}
-	}
+	})
 }
 
 // addIfCertificates adds a file that holds certificates, or whose name says that it should.

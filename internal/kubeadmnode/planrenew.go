@@ -24,7 +24,7 @@ import (
 // This file renews the kubelet's certificates. It asks the cluster for them as the kubelet does, so that a worker
 // needs no CA's key.
 
-func (r *stepRun) planRenew(ctx context.Context) error {
+func (r caRun) planRenew(ctx context.Context) error {
 	outgoing := r.Outgoing(nodestep.Renew, r.report)
 	if len(outgoing) == 0 {
 		return nil
@@ -61,7 +61,7 @@ func (r *stepRun) planRenew(ctx context.Context) error {
 }
 
 // checkNoCopies fails if another kubeconfig has a kubelet's certificate that renewing the kubelet would not replace.
-func (r *stepRun) checkNoCopies(outgoing []nodereport.File) error {
+func (r caRun) checkNoCopies(outgoing []nodereport.File) error {
 	kubelet := r.found.kubelet
 	for _, file := range outgoing {
 		if file.Role != nodereport.Kubeconfig || file.Path == kubelet.settings.kubeconfig {
@@ -81,7 +81,7 @@ func (k kubeletFiles) usesStore() bool {
 	return k.client != nil && k.client.path == k.settings.currentClientFile()
 }
 
-func (r *stepRun) renewClient(ctx context.Context, requester requester, earlier *x509.Certificate) error {
+func (r caRun) renewClient(ctx context.Context, requester requester, earlier *x509.Certificate) error {
 	certificate, key, err := requester.request(ctx, certificatesv1.KubeAPIServerClientKubeletSignerName, earlier)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (r *stepRun) renewClient(ctx context.Context, requester requester, earlier 
 
 // storeAsCurrent adds a certificate to the kubelet's store. Its name is unlike those that the kubelet gives, which is
 // how a report tells that the kubelet does not have it until a restart.
-func (r *stepRun) storeAsCurrent(use string, certificate, key []byte) {
+func (r caRun) storeAsCurrent(use string, certificate, key []byte) {
 	dir := r.found.kubelet.settings.certDir
 	name := path.Join(dir, "kubelet-"+use+"-rotated-"+r.now().UTC().Format("2006-01-02-15-04-05.000")+".pem")
 	r.edits.write(name, slices.Concat(certificate, key), privateMode)
@@ -103,7 +103,7 @@ func (r *stepRun) storeAsCurrent(use string, certificate, key []byte) {
 }
 
 // referToStore takes the kubelet's first certificate out of its kubeconfig, where an old kubeadm has left it.
-func (r *stepRun) referToStore() error {
+func (r caRun) referToStore() error {
 	settings := r.found.kubelet.settings
 	return r.edits.editKubeconfig(settings.kubeconfig, func(_ *api.Cluster, user *api.AuthInfo) error {
 		user.ClientCertificate, user.ClientCertificateData = settings.currentClientFile(), nil

@@ -1,8 +1,6 @@
 package kubeadmnode
 
 import (
-	"context"
-	"encoding/hex"
 	"fmt"
 	"path"
 	"slices"
@@ -18,15 +16,16 @@ import (
 
 // This file plans the steps that change what a node trusts: trust, drop and clean-up.
 
-func (r *stepRun) planTrust(context.Context) error {
-	if r.report.CAKey == certfacts.Key(r.From) && !r.root.mayExist(sealingKeyFile) {
-		key, err := nodestep.NewSealingKey()
-		if err != nil {
+func (r caRun) planTrust() error {
+	if r.Kind.KeyIn(r.report) == certfacts.Key(r.From) {
+		if err := r.planSealingKey(); err != nil {
 			return err
 		}
-		r.edits.write(sealingKeyFile, []byte(hex.EncodeToString(key)), privateMode)
 	}
 	addCA := func(bundle []byte) []byte { return pki.With(bundle, r.To) }
+	if !r.Kind.IsClusterCA() {
+		return r.editBundles(r.Bundles(r.report), addCA)
+	}
 	// ca.crt comes last. kube-controller-manager must have its stand-ins before ca.crt is a bundle.
 	isClusterCA := func(file nodereport.File) bool { return file.Path == clusterCAFile }
 	bundles := slices.DeleteFunc(r.Bundles(r.report), isClusterCA)
@@ -43,7 +42,7 @@ func (r *stepRun) planTrust(context.Context) error {
 	return r.edits.edit(clusterCAFile, addCA)
 }
 
-func (r *stepRun) planDrop(context.Context) error {
+func (r caRun) planDrop() error {
 	for _, earlier := range []nodestep.Step{nodestep.Trust, nodestep.Serve, nodestep.Sign, nodestep.Renew} {
 		if lack := r.UnmetInFiles(earlier, r.report); lack != "" {
 			return fmt.Errorf("this node still needs the CA, since %s: run the step %s first", lack, earlier)
@@ -52,9 +51,12 @@ func (r *stepRun) planDrop(context.Context) error {
 	return r.editBundles(r.Bundles(r.report), func(bundle []byte) []byte { return pki.Without(bundle, r.From) })
 }
 
-func (r *stepRun) planCleanUp(context.Context) error {
+func (r caRun) planCleanUp() error {
 	if lack := r.UnmetInFiles(nodestep.Drop, r.report); lack != "" {
 		return fmt.Errorf("the rotation is not over, since %s: run the step %s first", lack, nodestep.Drop)
+	}
+	if !r.Kind.IsClusterCA() {
+		return nil
 	}
 	if manifest := r.found.manifestOf("kube-system/kube-controller-manager"); manifest != "" {
 		err := r.edits.edit(manifest, func(content []byte) []byte {
@@ -71,7 +73,7 @@ func (r *stepRun) planCleanUp(context.Context) error {
 }
 
 // editBundles applies an edit to files of CAs, and to the CAs that kubeconfigs embed or refer to.
-func (r *stepRun) editBundles(bundles []nodereport.File, edit func([]byte) []byte) error {
+func (r caRun) editBundles(bundles []nodereport.File, edit func([]byte) []byte) error {
 	for _, file := range bundles {
 		var err error
 		if file.Role == nodereport.Kubeconfig {
@@ -86,7 +88,7 @@ func (r *stepRun) editBundles(bundles []nodereport.File, edit func([]byte) []byt
 	return nil
 }
 
-func (r *stepRun) editTrustIn(name string, edit func([]byte) []byte) error {
+func (r caRun) editTrustIn(name string, edit func([]byte) []byte) error {
 	return r.edits.editKubeconfig(name, func(cluster *api.Cluster, _ *api.AuthInfo) error {
 		if len(cluster.CertificateAuthorityData) == 0 {
 			return r.edits.edit(absolute(path.Dir(name), cluster.CertificateAuthority), edit)

@@ -33,7 +33,7 @@ func (n *Node) Readmit(ctx context.Context, admission Admission, say func(string
 	if _, err := n.finishJournal(); err != nil {
 		return false, err
 	}
-	run := &stepRun{Node: n, say: say, edits: &edits{root: n.root}}
+	run := caRun{stepRun: &stepRun{Node: n, say: say, edits: &edits{root: n.root}}}
 	run.found, run.report = n.survey("")
 	kubelet := run.found.kubelet
 	switch {
@@ -46,6 +46,7 @@ func (n *Node) Readmit(ctx context.Context, admission Admission, say func(string
 	run.request = nodestep.Request{Node: run.report.Node, Rotation: "readmit"}
 	// What the kubelet has trusted so far tells which of the node's files are for this cluster.
 	run.Move = nodestep.Move{From: kubelet.kubeconfig.cas[0], To: admission.CAs[0]}
+	run.goal = run.Move
 	replace := func(bundle []byte) []byte {
 		for _, ca := range kubelet.kubeconfig.cas {
 			if !slices.ContainsFunc(admission.CAs, ca.Equal) {

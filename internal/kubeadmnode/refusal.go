@@ -1,11 +1,14 @@
 package kubeadmnode
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"net/http"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
@@ -16,38 +19,82 @@ import (
 
 // This file proves a drop: the node's own server must refuse a certificate from the CA that was dropped.
 
-// trialUser is the user of that certificate, which exists only in memory. It has no permissions.
+// trialUser is whom that certificate stands for. The certificate exists only in memory.
 const trialUser = "credkeeper-trial"
 
-// awaitRefusal waits for that proof. A node that no longer has the dropped CA's key cannot give it.
-func (r *stepRun) awaitRefusal(ctx context.Context) error {
-	replaced, _ := r.root.read(replacedFile(r.request.Rotation, r.root.target(nodestep.CAKeyFile)))
-	key, err := pki.ParseKey(replaced.content)
-	if err != nil || !pki.Matches(key, r.From) {
+// trial is a request that a server accepts if it trusts a CA.
+type trial struct {
+	// config is nil on a node without that server.
+	config     *rest.Config
+	path, name string
+}
+
+func (r caRun) trialOfCA() (trial, error) {
+	if r.Kind == nodestep.EtcdCA {
+		config, err := r.ownEtcd()
+		return trial{config: config, path: "/health", name: trialUser}, err
+	}
+	config, err := r.ownAPIServer()
+	if config == nil {
+		return trial{}, err
+	}
+	found := trial{config: rest.AnonymousClientConfig(config), path: "/api", name: trialUser}
+	if r.Kind == nodestep.FrontProxyCA {
+		server, _ := r.found.pod(apiServerPod)
+		first := func(flag, fallback string) string {
+			value, _, _ := strings.Cut(server.flags.value(flag, ""), ",")
+			return cmp.Or(value, fallback)
+		}
+		found.name = first("requestheader-allowed-names", trialUser)
+		header := first("requestheader-username-headers", "X-Remote-User")
+		found.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return frontProxy{next, header} })
+	}
+	return found, nil
+}
+
+// frontProxy names a user in a header, as an authenticating proxy does.
+type frontProxy struct {
+	next   http.RoundTripper
+	header string
+}
+
+// RoundTrip implements http.RoundTripper.
+func (p frontProxy) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set(p.header, trialUser)
+	return p.next.RoundTrip(request)
+}
+
+// awaitRefusal waits for that proof. A node that does not have the dropped CA's key cannot give it.
+func (r caRun) awaitRefusal(ctx context.Context) error {
+	_, keyFile := r.Kind.Files()
+	key, _, err := r.keyOf(pki.RootOfCA(r.From), keyFile)
+	if err != nil {
 		return nil
 	}
-	config, err := r.ownAPIServer(r.To)
-	if config == nil {
+	try, err := r.trialOfCA()
+	if try.config == nil {
 		return err
 	}
-	config = rest.AnonymousClientConfig(config)
-	config.CertData, config.KeyData, err = pki.Authority{Certificate: r.From, Key: key}.Reissue(&x509.Certificate{
-		Subject:     pkix.Name{CommonName: trialUser},
+	dropped := pki.Authority{Certificate: r.From, Key: key}
+	try.config.CertData, try.config.KeyData, err = dropped.Reissue(&x509.Certificate{
+		Subject:     pkix.Name{CommonName: try.name},
 		PublicKey:   r.From.PublicKey,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, r.now())
 	if err != nil {
 		return err
 	}
-	r.say("waiting for " + config.Host + " to refuse a certificate from " + r.From.Subject.String())
+	r.say("waiting for " + try.config.Host + " to refuse a certificate from " + r.From.Subject.String())
 	return await(ctx, patience, func() error {
-		err := r.host.get(ctx, config, "/api")
+		err := r.host.get(ctx, try.config, try.path)
 		switch {
-		case apierrors.IsUnauthorized(err):
-			return nil
 		case err == nil || apierrors.IsForbidden(err):
 			err = errors.New("it is accepted: look for another file of CAs in the server's flags")
+		// The API server refuses in its answer, and etcd in the handshake.
+		case apierrors.IsUnauthorized(err) || strings.Contains(err.Error(), "remote error: tls"):
+			return nil
 		}
-		return fmt.Errorf("%s does not refuse a certificate from the CA that was dropped: %w", config.Host, err)
+		return fmt.Errorf("%s does not refuse a certificate from the CA that was dropped: %w", try.config.Host, err)
 	})
 }

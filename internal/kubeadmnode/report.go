@@ -7,8 +7,6 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/certfacts"
 	"github.com/credkeeper/credkeeper/internal/nodereport"
-	"github.com/credkeeper/credkeeper/internal/nodestep"
-	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
 // Report reads the node. It changes nothing, and lists in the report whatever it cannot read.
@@ -37,7 +35,7 @@ func (n *Node) survey(nodeName string) (*survey, *nodereport.Report) {
 	s.addNamedFiles(pods)
 	s.addKubeconfigs()
 	if s.root.mayExist(pkiDir) {
-		s.addPKI(pkiDir, map[string]bool{})
+		s.addPKI()
 	}
 	slices.SortStableFunc(s.files, func(a, b *credentialFile) int { return cmp.Compare(a.path, b.path) })
 
@@ -54,8 +52,9 @@ func (n *Node) survey(nodeName string) (*survey, *nodereport.Report) {
 			report.StaticPods = append(report.StaticPods, s.describePod(pod, started))
 		}
 	}
+	report.PodTokens = s.describePodTokens(running, settings.rootDir)
 	report.Unreadable = s.failures
-	n.describeRotation(report)
+	s.describeRoots(report)
 	return s, report
 }
 
@@ -99,21 +98,4 @@ func (s *survey) allCAs() []*x509.Certificate {
 		}
 	}
 	return slices.Concat(ofCluster, ofKubeconfigs, others)
-}
-
-// describeRotation adds to a report what the driver of a rotation needs to know.
-func (n *Node) describeRotation(report *nodereport.Report) {
-	text, _ := n.root.read(nodestep.CAKeyFile)
-	caKey, keyErr := pki.ParseKey(text.content)
-	if keyErr == nil {
-		public, _ := x509.MarshalPKIXPublicKey(caKey.Public()) // It cannot fail for RSA and ECDSA.
-		report.CAKey = certfacts.Key(&x509.Certificate{RawSubjectPublicKeyInfo: public})
-	}
-	if !n.root.mayExist(stateDir) {
-		return
-	}
-	report.Rotation = &nodereport.Rotation{Interrupted: n.root.mayExist(journalFile)}
-	if keyErr == nil {
-		report.Rotation.SealingKey, _ = nodestep.Offer(n.root.sealingKey(), caKey) // A node may have no such key.
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"path"
@@ -25,12 +26,17 @@ const apiServerPod = "kube-system/kube-apiserver"
 // restartStale restarts the static pods and the kubelet, if they started before their files changed.
 // written is a time before the step's first change.
 func (r *stepRun) restartStale(ctx context.Context, written time.Time) error {
-	// The API server goes first, since the other pods of the control plane exit if they find none at their start.
-	if slices.Contains(r.StalePods(r.Report(r.request.Node)), apiServerPod) {
+	// Each of the control plane's pods needs the one before at its start: etcd, the API server, and then the others.
+	if slices.Contains(r.stalePods(), etcdPod) {
+		if err := r.restartEtcd(ctx); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(r.stalePods(), apiServerPod) {
 		if err := r.restartPods(ctx, apiServerPod); err != nil {
 			return err
 		}
-		if err := r.awaitAPIServer(ctx, r.From, r.To); err != nil {
+		if err := r.awaitAPIServer(ctx); err != nil {
 			return err
 		}
 	}
@@ -43,16 +49,18 @@ func (r *stepRun) restartStale(ctx context.Context, written time.Time) error {
 			return err
 		}
 	}
-	if err := r.restartPods(ctx, r.StalePods(r.Report(r.request.Node))...); err != nil {
+	if err := r.restartPods(ctx, r.stalePods()...); err != nil {
 		return err
 	}
 	// The kubelet goes last, since one that has just started may take minutes to start a static pod.
-	if len(r.Report(r.request.Node).Kubelet.Stale) == 0 {
+	if !r.request.Kind.IsClusterCA() || len(r.Report(r.request.Node).Kubelet.Stale) == 0 {
 		return nil
 	}
 	r.say("restarting the kubelet")
 	return r.restartKubelet(ctx)
 }
+
+func (r *stepRun) stalePods() []string { return r.goal.StalePods(r.Report(r.request.Node)) }
 
 func (r *stepRun) restartPods(ctx context.Context, names ...string) error {
 	pods := slices.DeleteFunc(slices.Clone(r.found.pods), func(pod staticPod) bool {
@@ -133,7 +141,7 @@ func (r *stepRun) awaitStart(ctx context.Context, pod staticPod, after time.Time
 	})
 }
 
-// awaitAPIServer waits until the node's own API server is ready, and is verified by one of some CAs.
+// awaitAPIServer waits until the node's own API server is ready. The CAs are as for ownAPIServer.
 func (r *stepRun) awaitAPIServer(ctx context.Context, cas ...*x509.Certificate) error {
 	config, err := r.ownAPIServer(cas...)
 	if config == nil {
@@ -148,22 +156,28 @@ func (r *stepRun) awaitAPIServer(ctx context.Context, cas ...*x509.Certificate) 
 }
 
 // ownAPIServer returns how to call the node's own API server as its kubelet, or nil on a node without that server.
+// Any CAs take the place of the kubelet's.
 func (r *stepRun) ownAPIServer(cas ...*x509.Certificate) (*rest.Config, error) {
-	at := slices.IndexFunc(r.found.pods, func(pod staticPod) bool { return pod.fullName() == apiServerPod })
-	if at < 0 {
+	server, exists := r.found.pod(apiServerPod)
+	if !exists {
 		return nil, nil
 	}
 	config, err := r.KubeletClient()
 	if err != nil {
 		return nil, err
 	}
-	config.Host = "https://" + r.found.pods[at].apiAddress
+	host := server.flags.value("advertise-address", "127.0.0.1")
+	config.Host = "https://" + net.JoinHostPort(host, server.flags.value("secure-port", "6443"))
 	// This is the name that pods use. A certificate from another CA may be served for any other name.
 	config.ServerName = "kubernetes.default.svc"
-	config.CAFile, config.CAData = "", pki.Encode(cas...)
-	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	if len(cas) > 0 {
+		config.CAFile, config.CAData = "", pki.Encode(cas...)
+	}
+	config.Proxy = noProxy
 	return config, nil
 }
+
+func noProxy(*http.Request) (*url.URL, error) { return nil, nil }
 
 // restartKubelet asks systemd, or else ends the kubelet for whatever supervises it to start it again.
 func (n *Node) restartKubelet(ctx context.Context) error {

@@ -18,7 +18,7 @@ func TestWhatIsRestartedAndInWhichOrder(t *testing.T) {
 		nodestep.Serve:   {readyz},
 		nodestep.Sign:    all[:len(all)-1],
 		nodestep.Renew:   {"TERM kubelet"},
-		nodestep.Drop:    all,
+		nodestep.Drop:    append(all, "GET https://127.0.0.1:1/api"),
 		nodestep.CleanUp: {"replace " + kcm},
 	}
 	for _, step := range m.steps() {

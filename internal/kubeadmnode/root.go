@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/credkeeper/credkeeper/internal/files"
+	"github.com/credkeeper/credkeeper/internal/nodereport"
 )
 
 // rootDir is the directory that stands for the node's "/". No path and no symbolic link leads out of it.
@@ -104,6 +105,32 @@ func (r rootDir) list(dir string) ([]string, error) {
 		names[i] = entry.Name()
 	}
 	return names, withoutPath(err)
+}
+
+// walk visits the files below a directory in the order of their names, and returns the directories that it could not
+// read. It follows symbolic links, but enters no directory twice.
+func (r rootDir) walk(dir string, visit func(name string)) (failures []nodereport.Failure) {
+	entered := map[string]bool{}
+	var enter func(dir string)
+	enter = func(dir string) {
+		if entered[r.target(dir)] {
+			return
+		}
+		entered[r.target(dir)] = true
+		names, err := r.list(dir)
+		if err != nil {
+			failures = append(failures, nodereport.Failure{Path: dir, Reason: err.Error()})
+		}
+		for _, base := range names {
+			if name := path.Join(dir, base); r.isDir(name) {
+				enter(name)
+			} else {
+				visit(name)
+			}
+		}
+	}
+	enter(dir)
+	return failures
 }
 
 // textFile is a file that has been read.

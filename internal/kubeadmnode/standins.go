@@ -13,7 +13,7 @@ import (
 // This file gives kube-controller-manager its stand-ins for ca.crt and ca.key.
 
 // planStandIns gives kube-controller-manager files of its own, if ca.crt is going to hold both CAs.
-func (r *stepRun) planStandIns(clusterCAs []byte) error {
+func (r caRun) planStandIns(clusterCAs []byte) error {
 	manifest := r.found.manifestOf("kube-system/kube-controller-manager")
 	if manifest == "" {
 		return nil
@@ -58,7 +58,7 @@ func (r *stepRun) planStandIns(clusterCAs []byte) error {
 
 // inOrderOfAge returns a bundle as the other control planes publish it, also on a node whose ca.crt begins with the
 // new CA, as after a join.
-func (r *stepRun) inOrderOfAge(bundle []byte) []byte {
+func (r caRun) inOrderOfAge(bundle []byte) []byte {
 	if !pki.HasKeyOf(bundle, r.From) {
 		return bundle
 	}

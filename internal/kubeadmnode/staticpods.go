@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/credkeeper/credkeeper/internal/nodereport"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
 // addNamedFiles adds the files that the control plane's flags name, wherever they are.
@@ -45,17 +46,26 @@ func (s *survey) keyFileOf(certificateFile string) (string, error) {
 			}
 		}
 	}
+	if certificateFile == nodestep.EtcdHealthCheckFile {
+		return strings.TrimSuffix(certificateFile, ".crt") + ".key", nil
+	}
 	return "", fmt.Errorf("no flag names the key of %s in a hostPath volume: correct the manifest", certificateFile)
+}
+
+// pod returns a static pod by its namespace/name.
+func (s *survey) pod(fullName string) (pod staticPod, exists bool) {
+	for _, pod := range s.pods {
+		if pod.fullName() == fullName {
+			return pod, true
+		}
+	}
+	return staticPod{}, false
 }
 
 // manifestOf returns the path of a static pod's manifest, or "".
 func (s *survey) manifestOf(fullName string) string {
-	for _, pod := range s.pods {
-		if pod.fullName() == fullName {
-			return pod.manifest
-		}
-	}
-	return ""
+	pod, _ := s.pod(fullName)
+	return pod.manifest
 }
 
 // mountsOf returns the mounts through which a pod can read a file.

@@ -14,7 +14,7 @@ import (
 // stepRun is one run of one step.
 type stepRun struct {
 	*Node
-	nodestep.Move
+	goal    nodestep.Goal
 	request nodestep.Request
 	// say tells the operator what is being done.
 	say func(string)
@@ -24,17 +24,15 @@ type stepRun struct {
 	edits  *edits
 }
 
-// planners has, for each step, the function that puts the step's changes into stepRun.edits.
-func planners() map[nodestep.Step]func(*stepRun, context.Context) error {
-	return map[nodestep.Step]func(*stepRun, context.Context) error{
-		nodestep.Trust:   (*stepRun).planTrust,
-		nodestep.Serve:   (*stepRun).planServe,
-		nodestep.Sign:    (*stepRun).planSign,
-		nodestep.Renew:   (*stepRun).planRenew,
-		nodestep.Drop:    (*stepRun).planDrop,
-		nodestep.CleanUp: (*stepRun).planCleanUp,
-	}
+// kindOfWork is what differs between the steps for a CA and those for the service-account key.
+type kindOfWork interface {
+	// plan puts the step's changes into stepRun.edits.
+	plan(context.Context, nodestep.Step) error
+	// conclude does what must follow those changes and the restarts.
+	conclude(context.Context, nodestep.Step) error
 }
+
+var errNoSuchStep = errors.New("the request's rotation has no such step: copy the whole command that the driver prints")
 
 // CheckName fails if the kubelet's certificate shows this to be another node than the one that a request is for.
 func (n *Node) CheckName(wanted string) error {
@@ -50,7 +48,7 @@ func (n *Node) RunStep(ctx context.Context, step nodestep.Step, request nodestep
 	if step == nodestep.Report {
 		return nil
 	}
-	move, err := request.Move()
+	goal, err := request.Goal()
 	if err != nil {
 		return err
 	}
@@ -63,18 +61,33 @@ func (n *Node) RunStep(ctx context.Context, step nodestep.Step, request nodestep
 		return err
 	}
 
-	run := &stepRun{Node: n, Move: move, request: request, say: say, edits: &edits{root: n.root}}
+	run := &stepRun{Node: n, goal: goal, request: request, say: say, edits: &edits{root: n.root}}
 	run.found, run.report = n.survey(request.Node)
-	if len(move.Bundles(run.report)) == 0 {
-		return errors.New("no file of this node has either CA of the rotation, so it is a node of another cluster")
+	var work kindOfWork
+	switch move := goal.(type) {
+	case nodestep.Move:
+		work = caRun{run, move}
+	case nodestep.KeyMove:
+		work = keyRun{run, move}
 	}
-	if err := planners()[step](run, ctx); err != nil {
+	if err := work.plan(ctx, step); err != nil {
 		return err
 	}
 	if err := run.commitAndRestart(ctx); err != nil {
 		return err
 	}
-	return run.conclude(ctx, step)
+	if err := work.conclude(ctx, step); err != nil {
+		return err
+	}
+	if step == nodestep.CleanUp {
+		if err := n.apply(change{Path: stateDir}); err != nil {
+			return err
+		}
+	}
+	if lack := goal.Unmet(step, n.Report(request.Node)); lack != "" {
+		return fmt.Errorf("the step has run, and yet %s: look for another tool that edits the node's files", lack)
+	}
+	return nil
 }
 
 // Resume makes the changes that an interrupted step has left unmade. It needs no request, and so no driver: a power
@@ -114,29 +127,6 @@ func (r *stepRun) commitAndRestart(ctx context.Context) error {
 		r.say("changed " + made.Path)
 	}
 	return r.restartStale(ctx, written)
-}
-
-// conclude does what must come last, and makes sure that the step has had its effect.
-func (r *stepRun) conclude(ctx context.Context, step nodestep.Step) error {
-	switch step {
-	case nodestep.Serve:
-		if err := r.awaitAPIServer(ctx, r.To); err != nil {
-			return err
-		}
-	case nodestep.Drop:
-		if err := r.awaitRefusal(ctx); err != nil {
-			return err
-		}
-	case nodestep.CleanUp:
-		if err := r.apply(change{Path: stateDir}); err != nil {
-			return err
-		}
-	default:
-	}
-	if lack := r.Unmet(step, r.Report(r.request.Node)); lack != "" {
-		return fmt.Errorf("the step has run, and yet %s: look for another tool that edits the node's files", lack)
-	}
-	return nil
 }
 
 const (

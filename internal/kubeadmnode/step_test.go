@@ -188,8 +188,7 @@ func TestStepRefusesBeforeAnyChange(t *testing.T) {
 			spoil: func(m *machine, _ *nodestep.Request) { m.write(sealingKeyFile, strings.Repeat("ab", 32)) }},
 		"the key of another CA": {done: nodestep.Trust, step: nodestep.Sign, want: "sealed to another key",
 			spoil: func(m *machine, r *nodestep.Request) {
-				offer := m.node().Report("").Rotation.SealingKey
-				r.SealedKey, _ = m.move(forward).Seal(offer, []byte(testcert.NewCA(m.t, "next").KeyPEM))
+				r.SealedKey = m.seal(testcert.NewCA(m.t, "next"))
 			}},
 		"no flag for a key": {done: nodestep.Trust, step: nodestep.Serve, want: "no flag names the key of " + apiServerCert,
 			spoil: func(m *machine, _ *nodestep.Request) {
@@ -226,7 +225,7 @@ func TestOtherPeoplesFilesStayAsTheyAre(t *testing.T) {
 		pkiDir + "/backup/apiserver.crt":     m.read(apiServerCert),
 		pkiDir + "/backup/kubelet.pem":       m.read(currentClient),
 	}
-	for _, name := range []string{"sa.key", "etcd/ca.crt", "etcd/ca-client.crt", "front-proxy-ca-client.key"} {
+	for _, name := range []string{"sa.key", "etcd/ca.crt", "etcd/peer.crt", "front-proxy-client.key"} {
 		theirs[pkiDir+"/"+name] = m.read(pkiDir + "/" + name)
 	}
 	for name, content := range theirs {

@@ -40,6 +40,11 @@ func (s *survey) fail(name string, err error) {
 	}
 }
 
+// walk visits the files below a directory, and notes each directory that cannot be read.
+func (s *survey) walk(dir string, visit func(name string)) {
+	s.failures = append(s.failures, s.root.walk(dir, visit)...)
+}
+
 // find returns the file that has been added under a path, or nil.
 func (s *survey) find(name string) *credentialFile {
 	for _, file := range s.files {

@@ -12,6 +12,8 @@ type Identity struct {
 	Token string
 	// CA, when set, is the only PEM that is trusted. An empty text stands for the system's roots.
 	CA *string
+	// ServerName, when set, is the name for which the server's certificate is asked and verified.
+	ServerName string
 }
 
 type key struct{}

@@ -37,21 +37,48 @@ type Report struct {
 
 	// CAKey identifies the private key in pki/ca.key, as a CA's Key does. It is empty on a node without that file.
 	CAKey string `json:"caKey,omitempty"`
+	// Roots has the other root credentials whose private keys are on the node, by the name of their rotation.
+	Roots map[string]Root `json:"roots,omitempty"`
+	// PodTokens sums up the tokens that the kubelet has given its running pods.
+	PodTokens []PodTokens `json:"podTokens,omitempty"`
+	// EtcdSnapshots are the paths of the snapshots that rotations have taken.
+	EtcdSnapshots []string `json:"etcdSnapshots,omitempty"`
 	// Rotation is set while a rotation keeps files on the node.
 	Rotation *Rotation `json:"rotation,omitempty"`
 }
 
+// Root is the public half of a root credential.
+type Root struct {
+	// Key is the SHA-256 of the public key.
+	Key string `json:"key"`
+	// Public is the CA's certificate, or the bare key, in DER. It is empty if the node lacks that certificate.
+	Public []byte `json:"public,omitempty"`
+}
+
+// PodTokens are the tokens that one key has signed.
+type PodTokens struct {
+	KeyID string `json:"keyID"`
+	// Pods is how many pods have such a token, and Example names one of those pods.
+	Pods    int    `json:"pods"`
+	Example string `json:"example"`
+	// Changed is when the last of the tokens was written.
+	Changed time.Time `json:"changed"`
+}
+
 // Rotation is the state of a rotation on a node.
 type Rotation struct {
+	// IDs are the rotations that have replaced files.
+	IDs []string `json:"ids,omitempty"`
 	// Interrupted is set if a step has made only some of its changes.
 	Interrupted bool        `json:"interrupted,omitempty"`
 	SealingKey  *SealingKey `json:"sealingKey,omitempty"`
 }
 
-// SealingKey is the public key to which a CA's key is sealed for this node, with a signature by pki/ca.key.
+// SealingKey is the public key to which a private key is sealed for this node.
 type SealingKey struct {
-	Public    []byte `json:"public"`
-	Signature []byte `json:"signature"`
+	Public []byte `json:"public"`
+	// Signatures has one signature of Public by each root credential that the node holds.
+	Signatures [][]byte `json:"signatures"`
 }
 
 // Role says what a file is for.

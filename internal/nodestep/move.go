@@ -11,8 +11,8 @@ import (
 	"github.com/credkeeper/credkeeper/internal/nodereport"
 )
 
-// This file says, from a node's report alone, which files a step changes and whether the step is done.
-// The node and the driver go by the same answers.
+// This file says, from a node's report alone, which files a step in the rotation of a CA changes, and whether the step
+// is done. The node and the driver go by the same answers.
 
 // kubeadm's CA, and the files that kube-controller-manager has in its place during a rotation. It cannot sign with a
 // bundle. And it publishes its root CA byte for byte, so reordering ca.crt would look like a change to every pod.
@@ -23,6 +23,9 @@ const (
 	SignerKeyFile = "/etc/kubernetes/pki/rotation-signer.key"
 	RootCAFile    = "/etc/kubernetes/pki/rotation-root-ca.crt"
 )
+
+// EtcdHealthCheckFile is kubeadm's certificate for etcdctl. No flag names it, or the key beside it.
+const EtcdHealthCheckFile = "/etc/kubernetes/pki/etcd/healthcheck-client.crt"
 
 // StandIn returns the file that takes the place of kubeadm's in a flag of kube-controller-manager.
 // Both are empty for a flag that needs none.
@@ -39,15 +42,16 @@ func StandIn(flag string) (usual, standIn string) {
 	return "", ""
 }
 
-// Move is the direction of a rotation.
+// Move is the direction of a CA's rotation, and its Goal.
 type Move struct {
+	Kind     Kind
 	From, To *x509.Certificate
 	// Back is set if To is the old CA. It changes only what the two CAs are called.
 	Back bool
 }
 
 // Reversed returns the Move that undoes m.
-func (m Move) Reversed() Move { return Move{From: m.To, To: m.From, Back: !m.Back} }
+func (m Move) Reversed() Move { return Move{Kind: m.Kind, From: m.To, To: m.From, Back: !m.Back} }
 
 func (m Move) fromName() string { return m.Reversed().toName() }
 
@@ -100,15 +104,12 @@ func isServing(file nodereport.File) bool {
 	return slices.ContainsFunc(file.Flags, func(flag string) bool { return strings.HasPrefix(flag, "tls-") })
 }
 
-func filesWhere(report *nodereport.Report, selected func(nodereport.File) bool) []nodereport.File {
-	return slices.DeleteFunc(slices.Clone(report.Files), func(file nodereport.File) bool { return !selected(file) })
-}
-
 // Bundles returns the files by which something on the node trusts either CA.
 // A file that nothing is known to read, such as somebody's backup, is left alone.
 func (m Move) Bundles(report *nodereport.Report) []nodereport.File {
+	caFile, _ := m.Kind.Files()
 	return filesWhere(report, func(file nodereport.File) bool {
-		isRead := file.Role != nodereport.OtherPKI || (len(file.Flags) > 0 && !isSigner(file))
+		isRead := file.Role != nodereport.OtherPKI || file.Path == caFile || (len(file.Flags) > 0 && !isSigner(file))
 		return isRead && m.holdsEither(file)
 	})
 }
@@ -121,9 +122,11 @@ func (m Move) Signers(report *nodereport.Report) []nodereport.File {
 // Outgoing returns the files whose certificates a step replaces.
 func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
 	return filesWhere(report, func(file nodereport.File) bool {
+		isRead := file.Role != nodereport.OtherPKI || len(file.Flags) > 0 || file.Path == EtcdHealthCheckFile
 		switch {
-		case !m.isOutgoing(file) || (file.Role == nodereport.OtherPKI && len(file.Flags) == 0):
+		case !m.isOutgoing(file) || !isRead:
 			return false
+		case !m.Kind.IsClusterCA():
 		case file.Role == nodereport.KubeletServing:
 			// Whoever has given a kubelet a certificate by hand also has to renew it.
 			return step == Renew && path.Base(file.Path) == "kubelet-server-current.pem"
@@ -132,25 +135,14 @@ func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
 		case isServing(file):
 			return step == Serve
 		}
-		return step == Sign && report.CAKey != ""
+		return step == Sign && m.Kind.KeyIn(report) != ""
 	})
 }
 
-// StalePods returns the static pods that have not started since a file of the rotation changed.
-func (m Move) StalePods(report *nodereport.Report) (names []string) {
-	for _, pod := range report.StaticPods {
-		isStaleIn := func(file nodereport.File) bool {
-			return slices.Contains(pod.Stale, file.Path) && m.Concerns(file)
-		}
-		if slices.ContainsFunc(report.Files, isStaleIn) {
-			names = append(names, pod.Name)
-		}
-	}
-	return names
-}
+// StalePods implements Goal.
+func (m Move) StalePods(report *nodereport.Report) []string { return stalePods(report, m.Concerns) }
 
-// Unmet says what a node still lacks of a step, or returns "" if the step is done there.
-// No later step in the same direction makes an earlier step unmet again.
+// Unmet implements Goal.
 func (m Move) Unmet(step Step, report *nodereport.Report) string {
 	if lack := m.UnmetInFiles(step, report); lack != "" {
 		return lack
@@ -158,7 +150,7 @@ func (m Move) Unmet(step Step, report *nodereport.Report) string {
 	if stale := m.StalePods(report); len(stale) > 0 {
 		return stale[0] + " has not started since its files changed"
 	}
-	if len(report.Kubelet.Stale) > 0 {
+	if m.Kind.IsClusterCA() && len(report.Kubelet.Stale) > 0 {
 		return "the kubelet has not started since its files changed"
 	}
 	return ""
@@ -166,7 +158,7 @@ func (m Move) Unmet(step Step, report *nodereport.Report) string {
 
 // UnmetInFiles is Unmet without regard to what has been restarted.
 func (m Move) UnmetInFiles(step Step, report *nodereport.Report) string {
-	if report.Rotation != nil && report.Rotation.Interrupted {
+	if isInterrupted(report) {
 		return "a step was interrupted"
 	}
 	if outgoing := m.Outgoing(step, report); len(outgoing) > 0 {
@@ -185,10 +177,10 @@ func (m Move) UnmetInFiles(step Step, report *nodereport.Report) string {
 		}
 	case CleanUp:
 		isStandIn := func(file nodereport.File) bool { return file.Path == SignerFile || file.Path == RootCAFile }
-		if report.Rotation != nil || slices.ContainsFunc(report.Files, isStandIn) {
+		if report.Rotation != nil || (m.Kind.IsClusterCA() && slices.ContainsFunc(report.Files, isStandIn)) {
 			return "files of the rotation are left"
 		}
-	case Report, Serve, Renew:
+	default:
 	}
 	return ""
 }
@@ -213,25 +205,26 @@ func (m Move) unmetTrust(report *nodereport.Report) string {
 		return failure.Path == SignerFile || failure.Path == RootCAFile
 	}
 	isBundle := func(file nodereport.File) bool { return len(file.CAs) > 1 }
-	if slices.ContainsFunc(report.Unreadable, isMissingStandIn) || slices.ContainsFunc(m.Signers(report), isBundle) {
+	lacksStandIn := m.Kind.IsClusterCA() && slices.ContainsFunc(report.Unreadable, isMissingStandIn)
+	if lacksStandIn || slices.ContainsFunc(m.Signers(report), isBundle) {
 		return "kube-controller-manager has no certificate to sign with"
 	}
-	needsKey := report.CAKey == certfacts.Key(m.From)
-	if needsKey && (report.Rotation == nil || report.Rotation.SealingKey == nil) {
+	if m.Kind.KeyIn(report) == certfacts.Key(m.From) && !hasSealingKey(report) {
 		return "it has no sealing key"
 	}
 	return ""
 }
 
 func (m Move) unmetSigning(report *nodereport.Report) string {
-	if report.CAKey == "" {
+	caFile, keyFile := m.Kind.Files()
+	if m.Kind.KeyIn(report) == "" {
 		return ""
 	}
-	if report.CAKey != certfacts.Key(m.To) {
-		return CAKeyFile + " is the key of " + m.fromName()
+	if m.Kind.KeyIn(report) != certfacts.Key(m.To) {
+		return keyFile + " is the key of " + m.fromName()
 	}
 	for _, file := range report.Files {
-		signs := file.Path == CAFile || (isSigner(file) && m.holdsEither(file))
+		signs := file.Path == caFile || (isSigner(file) && m.holdsEither(file))
 		if signs && len(file.CAs) > 0 && file.CAs[0].Key != certfacts.Key(m.To) {
 			return file.Path + " begins with " + m.fromName()
 		}

@@ -3,31 +3,37 @@
 package nodestep
 
 import (
-	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"strings"
+	"time"
+
+	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
-// Step is one phase's work on one node. Each step moves the node from one CA towards another, so undoing a rotation
-// takes the same steps with the two CAs swapped.
+// Step is one phase's work on one node. Each step moves the node from one root credential towards another, so
+// undoing a rotation takes the same steps with the two swapped.
 type Step string
 
 // The steps.
 const (
 	// Report changes nothing. Like every step, it ends by publishing the node's report.
-	Report  Step = "report"
-	Trust   Step = "trust"
-	Serve   Step = "serve"
-	Sign    Step = "sign"
-	Renew   Step = "renew"
-	Drop    Step = "drop"
-	CleanUp Step = "clean-up"
+	Report   Step = "report"
+	Snapshot Step = "snapshot"
+	Trust    Step = "trust"
+	Serve    Step = "serve"
+	Sign     Step = "sign"
+	Renew    Step = "renew"
+	Reissue  Step = "reissue"
+	Drop     Step = "drop"
+	CleanUp  Step = "clean-up"
 )
 
-// Steps lists the steps in the order of a rotation.
-func Steps() []Step { return []Step{Report, Trust, Serve, Sign, Renew, Drop, CleanUp} }
+// Steps lists the steps in their order. No kind of rotation has all of them.
+func Steps() []Step {
+	return []Step{Report, Snapshot, Trust, Serve, Sign, Renew, Reissue, Drop, CleanUp}
+}
 
 // CSRLabel is on each CSR that a step creates. Its value is Request.Rotation.
 const CSRLabel = "credkeeper.dev/rotation"
@@ -40,13 +46,24 @@ type Request struct {
 	Node string `json:"node"`
 	// Rotation identifies the rotation. It is the same when the rotation is undone.
 	Rotation string `json:"rotation,omitempty"`
-	// From and To are the CAs' certificates in DER.
+	Kind     Kind   `json:"kind,omitempty"`
+	// From and To are each a pki.Root in DER.
 	From []byte `json:"from,omitempty"`
 	To   []byte `json:"to,omitempty"`
 	// Back is Move.Back.
 	Back bool `json:"back,omitempty"`
 	// SealedKey is To's private key, sealed to this node. It is empty where the node needs no key, or has the key.
 	SealedKey []byte `json:"sealedKey,omitempty"`
+	// Snapshot is the Unix time after which a snapshot of etcd is named.
+	Snapshot int64 `json:"snapshot,omitempty"`
+}
+
+// SnapshotDir holds the snapshots of etcd.
+const SnapshotDir = "/var/lib/credkeeper-snapshots"
+
+// SnapshotFile returns the path that the step Snapshot writes.
+func (r Request) SnapshotFile() string {
+	return SnapshotDir + "/etcd-" + time.Unix(r.Snapshot, 0).UTC().Format("20060102-150405") + ".db"
 }
 
 // Encode returns the request as one word that needs no quotes in a shell.
@@ -71,12 +88,16 @@ func Decode(encoded string) (Request, error) {
 	return request, nil
 }
 
-// Move returns the request's two CAs.
-func (r Request) Move() (Move, error) {
-	from, fromErr := x509.ParseCertificate(r.From)
-	to, toErr := x509.ParseCertificate(r.To)
-	if fromErr != nil || toErr != nil || r.Rotation == "" {
-		return Move{}, errors.New("the request is not for this step: copy the whole command that the driver prints")
+// Goal returns the request's direction, as a KeyMove for the service-account key and otherwise as a Move.
+func (r Request) Goal() (Goal, error) {
+	from, fromErr := pki.ParseRoot(r.From)
+	to, toErr := pki.ParseRoot(r.To)
+	switch {
+	case fromErr != nil || toErr != nil || r.Rotation == "":
+	case r.Kind == AccountKey:
+		return KeyMove{From: from, To: to, Back: r.Back}, nil
+	case from.Certificate != nil && to.Certificate != nil:
+		return Move{Kind: r.Kind, From: from.Certificate, To: to.Certificate, Back: r.Back}, nil
 	}
-	return Move{From: from, To: to, Back: r.Back}, nil
+	return nil, errors.New("the request is not for this step: copy the whole command that the driver prints")
 }

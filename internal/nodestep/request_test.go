@@ -22,8 +22,9 @@ func TestRequestSurvivesAShellAndATerminal(t *testing.T) {
 	decoded, err := Decode(encoded[:80] + " \r\n  " + encoded[80:] + "\n")
 	expect.NoError(t, err)
 	expect.Equal(t, "decoded", decoded, request)
-	move, err := decoded.Move()
+	goal, err := decoded.Goal()
 	expect.NoError(t, err)
+	move := goal.(Move)
 	expect.Equal(t, "direction", move.From.Subject.CommonName+" to "+move.To.Subject.CommonName, "old to new")
 
 	for length := range len(encoded) {
@@ -37,7 +38,7 @@ func TestIncompleteRequestHasNoMove(t *testing.T) {
 	for _, request := range []Request{
 		{From: whole.From, To: whole.To}, {Rotation: "ab", From: whole.From}, {Rotation: "ab", To: whole.To},
 	} {
-		_, err := request.Move()
+		_, err := request.Goal()
 		expect.Error(t, err, "not for this step")
 	}
 }
@@ -57,7 +58,7 @@ func FuzzDecode(f *testing.F) {
 		if request.Node == "" || !isPlainName(request.Rotation) {
 			t.Fatalf("accepted %+v", request)
 		}
-		_, _ = request.Move()
+		_, _ = request.Goal()
 		again, err := Decode(request.Encode())
 		expect.NoError(t, err)
 		expect.Equal(t, "encoded again", again, request)

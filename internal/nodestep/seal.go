@@ -3,6 +3,7 @@ package nodestep
 import (
 	"crypto"
 	"crypto/ecdh"
+	"crypto/ecdsa"
 	"crypto/hpke"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,12 +12,13 @@ import (
 	"slices"
 
 	"github.com/credkeeper/credkeeper/internal/nodereport"
+	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
-// A CA's key travels through the API in a pod's spec, so it is sealed with HPKE to a key that never leaves the node.
+// A new private key travels through the API in a pod's spec, so it is sealed with HPKE to a key that never leaves the node.
 
 const (
-	sealInfo    = "credkeeper: a CA's private key"
+	sealInfo    = "credkeeper: a root credential's private key"
 	proofPrefix = "credkeeper: a node's sealing key\n"
 )
 
@@ -31,35 +33,44 @@ func NewSealingKey() ([]byte, error) {
 	return key.Bytes()
 }
 
-// Offer returns the public half of a sealing key, signed with the node's present CA key. Anyone who may edit a Node
-// can put a key in its report, and the signature keeps the driver from sealing the new CA to such a key.
-func Offer(sealingKey []byte, caKey crypto.Signer) (*nodereport.SealingKey, error) {
+// Offer returns the public half of a sealing key, signed with the node's present root keys. Anyone who may edit a Node
+// can put a key in its report, and the signatures keep the driver from sealing to such a key.
+func Offer(sealingKey []byte, rootKeys ...crypto.Signer) (*nodereport.SealingKey, error) {
 	key, err := kem().NewPrivateKey(sealingKey)
 	if err != nil {
 		return nil, err
 	}
-	public := key.PublicKey().Bytes()
-	digest := sha256.Sum256(proofOf(public))
-	signature, err := caKey.Sign(rand.Reader, digest[:], crypto.SHA256)
-	return &nodereport.SealingKey{Public: public, Signature: signature}, err
+	offer := &nodereport.SealingKey{Public: key.PublicKey().Bytes()}
+	digest := sha256.Sum256(proofOf(offer.Public))
+	for _, rootKey := range rootKeys {
+		signature, err := rootKey.Sign(rand.Reader, digest[:], crypto.SHA256)
+		if err != nil {
+			return nil, err
+		}
+		offer.Signatures = append(offer.Signatures, signature)
+	}
+	return offer, nil
 }
 
 func proofOf(public []byte) []byte { return append([]byte(proofPrefix), public...) }
 
-// Seal encrypts a private key to a node that has shown itself to hold the key of one of two CAs.
-func (m Move) Seal(offer *nodereport.SealingKey, privateKey []byte) ([]byte, error) {
+// Seal encrypts a private key to a node that has shown itself to hold the key of one of some roots.
+func Seal(offer *nodereport.SealingKey, privateKey []byte, roots ...pki.Root) ([]byte, error) {
 	if offer == nil {
 		return nil, errors.New("its report has no sealing key")
 	}
-	signedOffer := func(ca *x509.Certificate) bool {
+	signedOffer := func(root pki.Root) bool {
 		algorithm := x509.SHA256WithRSA
-		if ca.PublicKeyAlgorithm == x509.ECDSA {
+		if _, isECDSA := root.Public.(*ecdsa.PublicKey); isECDSA {
 			algorithm = x509.ECDSAWithSHA256
 		}
-		return ca.CheckSignature(algorithm, proofOf(offer.Public), offer.Signature) == nil
+		verifier := &x509.Certificate{PublicKey: root.Public}
+		return slices.ContainsFunc(offer.Signatures, func(signature []byte) bool {
+			return verifier.CheckSignature(algorithm, proofOf(offer.Public), signature) == nil
+		})
 	}
-	if !slices.ContainsFunc([]*x509.Certificate{m.From, m.To}, signedOffer) {
-		return nil, errors.New("the sealing key in its report is not signed by the cluster's CA")
+	if !slices.ContainsFunc(roots, signedOffer) {
+		return nil, errors.New("the sealing key in its report is not signed by the key that is being replaced")
 	}
 	public, err := kem().NewPublicKey(offer.Public)
 	if err != nil {

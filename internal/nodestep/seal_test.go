@@ -32,11 +32,11 @@ func TestOnlyTheNodeCanUnseal(t *testing.T) {
 	rsaCA, err := pki.NewCA("old", rsaKey, time.Now())
 	expect.NoError(t, err)
 	next := testcert.NewCA(t, "new")
-	move := Move{From: rsaCA, To: next.Certificate}
+	roots := []pki.Root{pki.RootOfCA(rsaCA), pki.RootOfKey(next.Certificate.PublicKey)}
 
 	for _, caKey := range []crypto.Signer{rsaKey, signerOf(next)} {
 		sealingKey, offer := newOffer(t, caKey)
-		sealed, err := move.Seal(offer, secret)
+		sealed, err := Seal(offer, secret, roots...)
 		expect.NoError(t, err)
 		expect.Equal(t, "in the clear", bytes.Contains(sealed, secret), false)
 		opened, err := Unseal(sealingKey, sealed)
@@ -55,15 +55,15 @@ func TestOnlyTheNodeCanUnseal(t *testing.T) {
 
 func TestNothingIsSealedToAKeyThatTheCAHasNotSigned(t *testing.T) {
 	old := testcert.NewCA(t, "old")
-	move := Move{From: old.Certificate, To: testcert.NewCA(t, "new").Certificate}
+	roots := []pki.Root{pki.RootOfCA(old.Certificate), pki.RootOfCA(testcert.NewCA(t, "new").Certificate)}
 	_, genuine := newOffer(t, signerOf(old))
 	_, byAKubelet := newOffer(t, signerOf(old.Client(t, "system:node:w1")))
 	for _, forged := range []*nodereport.SealingKey{
-		byAKubelet, {Public: byAKubelet.Public, Signature: genuine.Signature}, {Public: genuine.Public}, {},
+		byAKubelet, {Public: byAKubelet.Public, Signatures: genuine.Signatures}, {Public: genuine.Public}, {},
 	} {
-		_, err := move.Seal(forged, secret)
-		expect.Error(t, err, "not signed by the cluster's CA")
+		_, err := Seal(forged, secret, roots...)
+		expect.Error(t, err, "not signed by the key that is being replaced")
 	}
-	_, err := move.Seal(nil, secret)
+	_, err := Seal(nil, secret, roots...)
 	expect.Error(t, err, "no sealing key")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/rotation"
-	"github.com/credkeeper/credkeeper/internal/rotation/clusterca"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 )
 
@@ -76,7 +76,7 @@ func (w *world) restartDriver() {
 }
 
 func (w *world) turnRound() {
-	if clusterca.CanUndo(&w.record) {
+	if kind.CanUndo(&w.record) {
 		w.restartDriver()
 		w.record.Undoing, w.record.Passed, w.checked = !w.record.Undoing, "", nil
 	}

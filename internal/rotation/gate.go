@@ -3,8 +3,12 @@ package rotation
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
 )
@@ -29,13 +33,20 @@ type gateState struct {
 	open string
 	// restarted has the workloads that have been restarted for this gate, with the change that called for it.
 	restarted map[check.Restart]bool
+	// refilled has the Secrets whose legacy tokens have been removed for this gate.
+	refilled sets.Set[cache.ObjectName]
+	// warned has the warnings that have been printed.
+	warned []string
 }
 
 // tryGate looks at a gate once. It returns without passing the gate wherever the nodes should be looked at again.
 func (r *Runner) tryGate(ctx context.Context, phase Phase, behind []*Node) error {
 	gate := phase.Gate
 	if r.gate.name != gate.Name {
-		r.gate = gateState{name: gate.Name, restarted: map[check.Restart]bool{}}
+		r.gate = gateState{name: gate.Name, restarted: map[check.Restart]bool{}, refilled: sets.New[cache.ObjectName]()}
+		if gate.NeedsNewReports {
+			return r.requireNewReports(ctx)
+		}
 		return r.requireReportsWithin(ctx, gateReportAge)
 	}
 	lifetime := evidenceLifetime
@@ -54,8 +65,17 @@ func (r *Runner) tryGate(ctx context.Context, phase Phase, behind []*Node) error
 	if err != nil || ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}
+	for _, warning := range report.Warnings {
+		if !slices.Contains(r.gate.warned, warning) {
+			r.gate.warned = append(r.gate.warned, warning)
+			r.line(gate.Name, "warning", warning)
+		}
+	}
 	if !report.Safe || len(behind) > 0 {
 		if err := r.restartWorkloads(ctx, gate, report); err != nil {
+			return err
+		}
+		if err := r.refillLegacyTokens(ctx, gate, report); err != nil {
 			return err
 		}
 		what, obstacles := r.obstaclesIn(report, behind)
@@ -63,9 +83,6 @@ func (r *Runner) tryGate(ctx context.Context, phase Phase, behind []*Node) error
 		return cmp.Or(r.wait(ctx, gate.Name, what, obstacles), pause(ctx, time.Since(began)))
 	}
 	if !r.gate.confirmed {
-		for _, warning := range report.Warnings {
-			r.line(gate.Name, "warning", warning)
-		}
 		if gate.Question != "" {
 			for _, blindSpot := range report.BlindSpots {
 				r.line(gate.Name, "note", blindSpot)
@@ -101,12 +118,12 @@ func (r *Runner) ask(ctx context.Context, gate *Gate) error {
 	if err := r.save(ctx); err != nil {
 		return err
 	}
-	return r.Confirm(ctx, gate.Question)
+	return r.Confirm(ctx, "The checks have passed. "+gate.Question)
 }
 
 func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string, obstacles []obstacle) {
 	var names []string
-	if obstacles = absenceOf(behind); len(obstacles) > 0 {
+	if obstacles = r.absenceOf(behind); len(obstacles) > 0 {
 		names = append(names, "nodes that are down")
 	}
 	for _, result := range report.Checks {
@@ -121,14 +138,16 @@ func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string
 			case item.Wait > 0:
 			case item.Restart != nil && r.RestartWorkloads:
 				obstacles = append(obstacles, obstacle{item.Name, item.Problem, "wait for its restart"})
+			case item.Refill != nil && r.RefillLegacyTokens:
+				const fix = "wait for kube-controller-manager to sign it anew"
+				obstacles = append(obstacles, obstacle{item.Name, item.Problem, fix})
 			default:
 				obstacles = append(obstacles, obstacle{item.Name, item.Problem, item.Fix})
 			}
 		}
-		// All namespaces settle at about the same time, so they share one line.
+		// Thousands of namespaces may settle at about the same time, so only the last to do so gets a line.
 		if longest.Wait > 0 {
-			const problem = "may not have delivered the change yet"
-			obstacles = append(obstacles, obstacle{"the kubelets", problem, longest.Fix})
+			obstacles = append(obstacles, obstacle{longest.Name, longest.Problem, longest.Fix})
 		}
 	}
 	return strings.Join(names, ", "), obstacles

@@ -25,8 +25,10 @@ const (
 type Kubeadm struct {
 	Nodes []*Node
 	// Pods are the mirrors of the control plane's static pods.
-	Pods    []corev1.Pod
-	version string
+	Pods []corev1.Pod
+	// ExternalEtcd has the endpoints of an etcd that kubeadm does not run.
+	ExternalEtcd []string
+	version      string
 }
 
 // Kubeadm fails with the reason if the cluster is not kubeadm's.
@@ -38,11 +40,14 @@ func (c Cluster) Kubeadm(ctx context.Context) (*Kubeadm, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	var config struct{ KubernetesVersion string }
+	var config struct {
+		KubernetesVersion string
+		Etcd              struct{ External struct{ Endpoints []string } }
+	}
 	if err := yaml.Unmarshal([]byte(configMap.Data[KubeadmConfigKey]), &config); err != nil {
 		return nil, fmt.Errorf("kube-system/kubeadm-config has no valid %s: correct it", KubeadmConfigKey)
 	}
-	found := &Kubeadm{version: config.KubernetesVersion}
+	found := &Kubeadm{version: config.KubernetesVersion, ExternalEtcd: config.Etcd.External.Endpoints}
 	if found.Nodes, err = c.Nodes(ctx); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/rotation"
 	"github.com/credkeeper/credkeeper/internal/rotation/clusterca"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
@@ -165,8 +166,8 @@ func (a *authorities) planOf(t testing.TB, record rotation.Record) rotation.Plan
 	if plan, isKnown := a.knownPlans[key]; isKnown {
 		return plan
 	}
-	withCAs := rotation.Record{Undoing: key.undoing, Reached: key.reached, Old: a.old.PEM, New: a.new.PEM}
-	plan, err := (&clusterca.Rotation{Record: &withCAs}).Plan()
+	withCAs := rotation.Record{ID: "abc", Undoing: key.undoing, Reached: key.reached, Old: a.old.PEM, New: a.new.PEM}
+	plan, err := kind.Plan(&clusterca.Rotation{Run: &kind.Run{Record: &withCAs}})
 	expect.NoError(t, err)
 	for at, phase := range plan {
 		answers := map[*nodereport.Report]string{}

@@ -17,6 +17,15 @@ func (r *Runner) requireReportsWithin(ctx context.Context, age time.Duration) er
 	return err
 }
 
+// requireNewReports makes all reports so far count as stale.
+func (r *Runner) requireNewReports(ctx context.Context) (err error) {
+	if r.since, err = r.now(ctx); err != nil {
+		return err
+	}
+	// The next report must count as later, even though its time is right only to within a second.
+	return pause(ctx, 2*time.Second)
+}
+
 func (r *Runner) now(ctx context.Context) (now time.Time, err error) {
 	err = Persist(ctx, func() (err error) {
 		now, err = r.cluster.Now(ctx)
@@ -25,7 +34,8 @@ func (r *Runner) now(ctx context.Context) (now time.Time, err error) {
 	return now, err
 }
 
-func (r *Runner) observeNodes(ctx context.Context) ([]*Node, error) {
+// observeNodes returns the nodes that take part in a plan.
+func (r *Runner) observeNodes(ctx context.Context, plan Plan) ([]*Node, error) {
 	nodes, err := r.cluster.Nodes(ctx)
 	if err != nil {
 		return nil, err
@@ -40,13 +50,13 @@ func (r *Runner) observeNodes(ctx context.Context) ([]*Node, error) {
 		report := node.Report
 		node.Fresh = report != nil && report.Published.After(r.since) && report.Published.After(r.lastDown[node.Name])
 	}
-	return nodes, err
+	return nodesWhere(nodes, plan.Covers), err
 }
 
-// Survey has each node that is up report, and returns all nodes. It changes nothing on any node.
-func (r *Runner) Survey(ctx context.Context) ([]*Node, error) {
+// Survey returns the nodes that take part in a plan, once those that are up have reported. It changes no node.
+func (r *Runner) Survey(ctx context.Context, plan Plan) ([]*Node, error) {
 	for {
-		nodes, err := r.observeNodes(ctx)
+		nodes, err := r.observeNodes(ctx, plan)
 		stale := nodesWhere(nodes, func(n *Node) bool { return !n.Down && !n.Fresh })
 		if err != nil || len(stale) == 0 {
 			return nodes, err
@@ -77,6 +87,6 @@ func (r *Runner) observe(ctx context.Context, plan Plan) (observation, error) {
 		}
 	}
 	var err error
-	seen.nodes, err = r.observeNodes(ctx)
+	seen.nodes, err = r.observeNodes(ctx, plan)
 	return seen, err
 }

@@ -142,7 +142,7 @@ func (r *Runner) awaitPod(ctx context.Context, pod *corev1.Pod) error {
 
 // nodeWentDown tells a node that was already gone from one that its step may have broken.
 func (r *Runner) nodeWentDown(pod *corev1.Pod) error {
-	if pod == nil || pod.Status.StartTime == nil || slices.Contains(pod.Spec.Containers[0].Args, "report") {
+	if pod == nil || pod.Status.StartTime == nil || slices.Contains(pod.Spec.Containers[0].Args, string(nodestep.Report)) {
 		return errNodeDown
 	}
 	return errors.New("the node went down during its step: see its kubelet's log. " +

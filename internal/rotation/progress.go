@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/printable"
 )
 
@@ -17,9 +18,17 @@ const waitInterval = 3 * time.Second
 // obstacle is something that the driver waits for. name stays the same for as long as the obstacle does.
 type obstacle struct{ name, problem, fix string }
 
-func absenceOf(nodes []*Node) (obstacles []obstacle) {
+// wayBackIn says what a worker needs that was left out of the rotation.
+func (r *Runner) wayBackIn() string {
+	if nodestep.Kind(r.record.Kind).IsClusterCA() {
+		return "run `credkeeper node readmit` on it when it is back"
+	}
+	return "restart its kubelet and its pods when it is back"
+}
+
+func (r *Runner) absenceOf(nodes []*Node) (obstacles []obstacle) {
 	for _, node := range nodes {
-		fix := "bring it back or delete it. Or pass --ignore=nodes, and later run `credkeeper node readmit` on it"
+		fix := "bring it back or delete it. Or pass --ignore=nodes, and " + r.wayBackIn()
 		if node.ControlPlane {
 			fix = "bring it back, or remove it from the cluster"
 		}
@@ -58,7 +67,7 @@ func (r *Runner) wait(ctx context.Context, stage, what string, obstacles []obsta
 func (r *Runner) nameLeftBehind(plan Plan, seen observation) {
 	seen.withoutAbsent = false
 	for _, node := range seen.behind(plan) {
-		r.line("", node.Name, "was left out, since it is down: run `credkeeper node readmit` on it when it is back")
+		r.line("", node.Name, "was left out, since it is down: "+r.wayBackIn())
 	}
 }
 

@@ -108,3 +108,18 @@ func (c Cluster) checkHealth(ctx context.Context, node *Node, before health) err
 	}
 	return nil
 }
+
+// awaitProof waits until a phase's own proof passes, and shows why it does not.
+func (r *Runner) awaitProof(ctx context.Context, phase Phase) error {
+	for phase.Proof != nil {
+		report := phase.Proof(ctx)
+		if report.Safe {
+			break
+		}
+		what, obstacles := r.obstaclesIn(report, nil)
+		if err := r.wait(ctx, phase.Name(), what, obstacles); err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}

@@ -30,6 +30,8 @@ type Record struct {
 	Passed string
 	// Unproven has each step, as PHASE/NODE, after which the node has not yet been shown to work.
 	Unproven []string
+	// Noted has what the kind of rotation found before the first change, such as the APIServices that were available.
+	Noted map[string]string
 	// Waiting is what the driver was last waiting for.
 	Waiting string
 }
@@ -40,6 +42,17 @@ func (r *Record) Turn(undoing bool) {
 		r.Undoing, r.Passed, r.Unproven = undoing, "", nil
 	}
 }
+
+// Note sets one value of Noted.
+func (r *Record) Note(name, value string) {
+	if r.Noted == nil {
+		r.Noted = map[string]string{}
+	}
+	r.Noted[name] = value
+}
+
+// notedPrefix begins the ConfigMap's key for each value of Noted.
+const notedPrefix = "noted."
 
 func (r *Record) fields() map[string]*string {
 	return map[string]*string{
@@ -60,6 +73,11 @@ func (c Cluster) Record(ctx context.Context) (*Record, error) {
 	for key, field := range record.fields() {
 		*field = configMap.Data[key]
 	}
+	for key, value := range configMap.Data {
+		if name, isNoted := strings.CutPrefix(key, notedPrefix); isNoted {
+			record.Note(name, value)
+		}
+	}
 	return record, nil
 }
 
@@ -73,6 +91,9 @@ func (c Cluster) saveRecord(ctx context.Context, record *Record) error {
 	}
 	for key, field := range record.fields() {
 		configMap.Data[key] = *field
+	}
+	for name, value := range record.Noted {
+		configMap.Data[notedPrefix+name] = value
 	}
 	configMaps := c.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	return Persist(ctx, func() error {

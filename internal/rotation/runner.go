@@ -21,6 +21,8 @@ type Options struct {
 	// Parallel is how many workers do a step at once.
 	Parallel         int
 	RestartWorkloads bool
+	// RefillLegacyTokens has the legacy tokens that a gate names signed anew, which ends all their copies.
+	RefillLegacyTokens bool
 	// WithoutAbsentNodes goes on without the nodes that are down, which are then locked out.
 	WithoutAbsentNodes bool
 	// ReportsSince is from when, by the driver's clock, a node's report shows the node as this run finds it.
@@ -104,7 +106,7 @@ func Drive(ctx context.Context, c Cluster, options Options, work func(context.Co
 
 // Run stores the record, carries out the plan, and deletes the record once nothing is left to do.
 func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
-	r.record = record
+	r.record, r.gate = record, gateState{}
 	if err := r.save(ctx); err != nil {
 		return err
 	}
@@ -133,7 +135,7 @@ func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
 		case checkGate:
 			err = r.tryGate(ctx, phase, next.nodes)
 		case awaitNodes:
-			err = r.wait(ctx, phase.Name(), "nodes", absenceOf(next.nodes))
+			err = r.wait(ctx, phase.Name(), "nodes", r.absenceOf(next.nodes))
 		case runStep, changeCluster:
 			err = r.work(ctx, plan, next, seen.clusterUnmet[phase.Name()])
 		}
@@ -165,6 +167,9 @@ func (r *Runner) work(ctx context.Context, plan Plan, next decision, clusterUnme
 	}
 	r.line(phase.Name(), "cluster", clusterUnmet)
 	if err := Persist(ctx, func() error { return phase.Cluster.Do(ctx) }); err != nil {
+		return err
+	}
+	if err := r.awaitProof(ctx, phase); err != nil {
 		return err
 	}
 	// This also slows a fight with another tool that takes the change back.

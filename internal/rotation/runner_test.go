@@ -20,6 +20,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/rotation"
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
 	"github.com/credkeeper/credkeeper/internal/rotation/clusterca"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 )
@@ -32,7 +33,8 @@ type stage struct {
 	options rotation.Options
 	record  *rotation.Record
 	// check answers for each gate.
-	check func(gate string) check.Report
+	check    func(gate string) check.Report
+	editPlan func(rotation.Plan)
 
 	mu    sync.Mutex
 	disks map[string]disk
@@ -117,8 +119,11 @@ func (s *stage) drive() error {
 	ctx, cancel := context.WithTimeoutCause(s.t.Context(), 5*time.Minute, errStillWaiting)
 	defer cancel()
 	cluster := rotation.ClusterOn(s.Server)
-	plan, err := (&clusterca.Rotation{Record: s.record, Cluster: cluster}).Plan()
+	plan, err := kind.Plan(&clusterca.Rotation{Run: &kind.Run{Record: s.record, Cluster: cluster}})
 	expect.NoError(s.t, err)
+	if s.editPlan != nil {
+		s.editPlan(plan)
+	}
 	for at, phase := range plan {
 		plan[at].Request = func(*rotation.Node) (nodestep.Request, error) { return nodestep.Request{}, nil }
 		if gate := phase.Gate; gate != nil {
@@ -145,7 +150,7 @@ func (s *stage) driveUntil(failing string) {
 func (s *stage) timesSaid(part string) int { return strings.Count(strings.Join(s.said, "\n"), part) }
 
 func wholeRotation() (steps []string) {
-	for _, step := range nodestep.Steps()[1:] {
+	for _, step := range []nodestep.Step{"trust", "serve", "sign", "renew", "drop", "clean-up"} {
 		for _, node := range []string{"cp1", "cp2", "w1", "w2"} {
 			if node[0] == 'c' || (step != nodestep.Serve && step != nodestep.Sign) {
 				steps = append(steps, fmt.Sprint(step, " ", node))
@@ -292,5 +297,53 @@ func TestManualRunPrintsEachCommandAndStartsNoPod(t *testing.T) {
 		defer s.mu.Unlock()
 		expect.Equal(t, "steps", slices.Sorted(slices.Values(s.done)), slices.Sorted(slices.Values(wholeRotation())))
 		expect.Equal(t, "pods", len(s.Requests("pods", "create")), 0)
+	})
+}
+
+func TestNoFurtherNodeIsChangedUntilAPhasesProofPasses(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		proof := check.Report{Checks: []check.Result{{Name: "api-services", Items: []check.Item{{Name: "metrics", Problem: "fails"}}}}}
+		s.editPlan = func(plan rotation.Plan) { plan[0].Proof = func(context.Context) check.Report { return proof } }
+		for range 2 {
+			expect.Error(t, s.drive(), errStillWaiting.Error())
+			expect.Equal(t, "steps", s.done, []string{"trust cp1"})
+			expect.Equal(t, "times that the reason is shown", s.timesSaid("metrics: fails"), 1)
+		}
+		proof.Safe = true
+		expect.NoError(t, s.drive())
+	})
+}
+
+func TestAWorkerWithNoPartIsNeitherAskedNorAwaited(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		s.editPlan = func(plan rotation.Plan) {
+			for at := range plan {
+				plan[at].ControlPlanesOnly = true
+			}
+		}
+		s.fails = []string{"report w1"}
+		s.setReady("w2", corev1.ConditionUnknown)
+		expect.NoError(t, s.drive())
+	})
+}
+
+func TestAGateThatNeedsNewReportsSeesWhatHasChangedSinceTheLast(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		s.editPlan = func(plan rotation.Plan) {
+			plan[plan.Index("drop")].Gate.NeedsNewReports = true
+			unmet := plan[plan.Index("renew")].Unmet
+			plan[plan.Index("renew")].Unmet = func(report *nodereport.Report) string {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				if s.done != nil && s.done[len(s.done)-1] == "renew w2" && !slices.Contains(s.done[:len(s.done)-1], "renew w2") {
+					spoiled := s.disks["w1"]
+					spoiled.kubelet = oldCA
+					s.disks["w1"] = spoiled
+				}
+				return unmet(report)
+			}
+		}
+		expect.NoError(t, s.drive())
+		expect.Equal(t, "steps", s.done[10:14], []string{"renew w1", "renew w2", "renew w1", "drop cp1"})
 	})
 }

@@ -85,6 +85,9 @@ func (r *Runner) runStep(ctx context.Context, phase Phase, nodes []*Node) error 
 		if err == nil {
 			err = r.cluster.prove(ctx, phase, node, before)
 		}
+		if err == nil && node.ControlPlane {
+			err = r.awaitProof(ctx, phase)
+		}
 		if err == nil {
 			err = r.noteProven(ctx, node)
 		}

@@ -61,11 +61,12 @@ func TestRotationOnABadDay(t *testing.T) {
 		laptop.run("iptables -A OUTPUT -p tcp --dport 6443 -j REJECT")
 		laptop.await(asAdmin + "credkeeper rotate status | grep 'No rotation is under way'")
 		assert.Contains(c.t, cp1.run("credkeeper node step resume"), "No step was interrupted")
-		w3.awaitCalls(rereads, readsOnce)
 
 		printed := laptop.startDriver(asking + " <<< n").awaitExit("1")
 		assert.Regexp(c.t, `(?s)trust +cluster +to edit: kube-public/cluster-info.*Drop the old CA\?`, printed)
 		assert.NotContains(c.t, printed, "Switch the API servers?")
+		// A pod that started just after the restore got only the old CA, so the gate has had it restarted.
+		w3.awaitCalls(rereads, readsOnce)
 	})
 
 	c.step("a control plane joins, and is brought along", func() {

@@ -1,7 +1,7 @@
 // Package node tests credkeeper on real kubeadm clusters, which nodes.sh starts.
 //
-// The harness is cluster_test.go, node_test.go, callers_test.go and driver_test.go. To see what `rotate ca` and
-// check-rotation are put through, begin with rotate_test.go and gates_test.go.
+// The harness is cluster_test.go, node_test.go, callers_test.go and driver_test.go. To see what `rotate` and
+// check-rotation are put through, begin with rotate_test.go, all_test.go and gates_test.go.
 package node
 
 import (
@@ -27,6 +27,8 @@ type clusterConfig struct {
 	join []string
 	// kubeadm and kubelet are further lines of the ClusterConfiguration and the KubeletConfiguration.
 	kubeadm, kubelet string
+	// stacked gives each control plane a member of etcd. Otherwise etcd is external.
+	stacked bool
 }
 
 // cluster is a kubeadm cluster whose nodes run in namespaces of their own.
@@ -46,6 +48,10 @@ func startCluster(t *testing.T, config clusterConfig) *cluster {
 	t.Helper()
 	c := &cluster{t: t, dir: os.Getenv("E2E_NODES_DIR")}
 	c.env = []string{"PATH=" + programPath(t), "CLUSTER_CONFIG=" + config.kubeadm, "KUBELET_CONFIG=" + config.kubelet}
+	if config.stacked {
+		// The etcd that the other tests use is too old for kubeadm's flags.
+		c.env = append(c.env, "STACKED_ETCD="+harness.Program(t, "stacked-etcd"), "LIFETIME=7200")
+	}
 
 	// A cluster in E2E_NODES_DIR outlives the test, so that a later run can go on from a step that failed.
 	if c.dir == "" {

@@ -16,7 +16,8 @@ import (
 
 const (
 	// rotateCA is how the tests' operator calls the driver, with the kubeconfig that newOperator has left.
-	rotateCA = "credkeeper rotate ca --kubeconfig ~/laptop.conf --dir ~/rotation --yes --restart-workloads --settle 20s"
+	rotateCA    = "credkeeper rotate ca" + driverFlags + " --yes"
+	driverFlags = " --kubeconfig ~/laptop.conf --dir ~/rotation --restart-workloads --settle 20s"
 	// withImage names the image that startCluster has loaded.
 	withImage = " --image credkeeper:dev"
 	// asAdmin has the following commands use the kubeconfig that the driver keeps working.
@@ -151,4 +152,20 @@ func (c *cluster) expectOnlyCA(file string, nodes ...*node) {
 	cp1.run("openssl s_client -connect 192.0.2.1:6443 -verify_return_error -CAfile " + file + " < /dev/null 2>&1")
 	assert.NotContains(c.t, cp1.run("kubectl -n kube-system get configmap kubeadm-config -o yaml"), "rotation-")
 	assert.NotContains(c.t, cp1.run("kubectl -n kube-system get pods,configmaps,leases -o name"), "credkeeper-")
+}
+
+var manualCommand = regexp.MustCompile(`(?m)^(\S+) +(\S+) +run as root on the node: (.*)\n`)
+
+// obeyUntil runs each command that a driver with --manual prints, until the driver asks for a step or ends.
+func (d *driver) obeyUntil(step string) {
+	d.t.Helper()
+	commands := func(output string) [][]string { return manualCommand.FindAllStringSubmatch(output, -1) }
+	for done := 0; ; done++ {
+		d.awaitOutput("a command", func(output string) bool { return len(commands(output)) > done || d.exitCode() != "" })
+		printed := commands(d.output())
+		if len(printed) == done || printed[done][1] == step {
+			return
+		}
+		d.cluster.node(printed[done][2]).run(printed[done][3])
+	}
 }

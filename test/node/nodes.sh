@@ -13,7 +13,7 @@
 #   nodes.sh guard DIR                        run `down` once standard input ends, as a pipe does when its writers have died
 #
 # A node is cpN (control plane) or wN (worker). N, from 1 to 9, gives its address 192.0.2.N and its pods' 10.244.N.0/24.
-# The nodes share a bridge in one more machine, `lan`, which has no route out. It runs the one etcd, without TLS, and a load
+# The nodes share a bridge in one more machine, `lan`, which has no route out. It runs an external etcd, without TLS, and a load
 # balancer, which is the controlPlaneEndpoint. kube-proxy is kubeadm's own. There is no DNS.
 # Control planes have kubeadm's taint, unless cp1 starts alone.
 #
@@ -21,6 +21,7 @@
 # Logs are in DIR/NODE/var/log. These variables are read:
 #   CLUSTER_CONFIG  further lines of the ClusterConfiguration, such as the API server's extraArgs
 #   KUBELET_CONFIG  further lines of the KubeletConfiguration, such as "serverTLSBootstrap: true"
+#   STACKED_ETCD    the path of an etcd of 3.6 or later, which kubeadm then runs on each control plane, with TLS
 #   LIFETIME        the seconds after which a machine ends by itself, in case nothing takes it down (3600)
 set -euo pipefail
 self=$(realpath "$0") verb=${1:?check, up, run, image, load, stop, start, join, down or guard} dir=$(realpath -m "${2:?a directory}")
@@ -128,10 +129,12 @@ stop() { # MACHINE
 
 join() { # NODE
   local command flags=(--skip-phases=control-plane-prepare/download-certs --ignore-preflight-errors=all)
+  local shared=(ca.{crt,key} front-proxy-ca.{crt,key} sa.{pub,key})
   start "$1"
   if [[ $1 == cp* ]]; then # The files that `kubeadm init --upload-certs` would carry over.
     mkdir -p "$dir/$1/etc/kubernetes/pki"
-    run cp1 tar -C /etc/kubernetes/pki -c ca.{crt,key} front-proxy-ca.{crt,key} sa.{pub,key} | run "$1" tar -C /etc/kubernetes/pki -x
+    [[ ! -e $dir/images/cp/etcd ]] || shared+=(etcd/ca.{crt,key})
+    run cp1 tar -C /etc/kubernetes/pki -c "${shared[@]}" | run "$1" tar -C /etc/kubernetes/pki -x
     flags+=(--control-plane --apiserver-advertise-address "$net.${1: -1}")
   fi
   read -ra command < <(run cp1 kubeadm token create --print-join-command)
@@ -141,7 +144,7 @@ join() { # NODE
 
 up() { # NODE...
   check
-  local version program node
+  local version program node etcd_version etcd="external: {endpoints: ['http://$lan:2379']}"
   version=$(kubeadm version -o short)
   mkdir "$dir" "$dir"/{bin,images,images/all,images/cp}
   # In systemd's place: `systemctl restart kubelet` works, for kubeadm and for you, and returns once the next kubelet runs.
@@ -162,6 +165,11 @@ END
   pack "$dir/images/all/pause" localhost/pause:1 "$dir/bin/pause"
   pack "$dir/images/all/kube-proxy" "localhost/kube-proxy:$version" kube-proxy iptables iptables-{save,restore}
   for program in kube-{apiserver,controller-manager,scheduler}; do pack "$dir/images/cp/$program" "localhost/$program:$version" $program; done
+  if [[ ${STACKED_ETCD:-} ]]; then
+    etcd_version=$("$STACKED_ETCD" --version | awk 'NR == 1 { print $NF }')
+    pack "$dir/images/cp/etcd" "localhost/etcd:$etcd_version" "$STACKED_ETCD"
+    etcd="local: {imageTag: $etcd_version}"
+  fi
   # Without kubernetesVersion, kubeadm would ask the internet.
   cat >"$dir/kubeadm.yaml" <<END
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -175,7 +183,7 @@ kind: ClusterConfiguration
 kubernetesVersion: $version
 imageRepository: localhost
 controlPlaneEndpoint: $lan:6443
-etcd: {external: {endpoints: ["http://$lan:2379"]}}
+etcd: {$etcd}
 ${CLUSTER_CONFIG:-}
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
@@ -221,8 +229,10 @@ init() { # MACHINE
 }
 
 init_lan() {
+  local n
   ip link add name bridge0 address 02:00:00:00:00:fe up type bridge
   ip address add $lan/24 dev bridge0
+  for n in {1..9}; do ip route add "10.244.$n.0/24" via "$net.$n"; done # So that a pod can use this machine's etcd.
   # Route what is balanced, so that it can go back to the node that sent it. This too is the namespace's own setting.
   [[ ! -d /proc/sys/net/bridge ]] || echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables
   iptables -t nat -N balance

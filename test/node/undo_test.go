@@ -74,8 +74,6 @@ func TestUndoGoesBackFromEachPhase(t *testing.T) {
 	})
 }
 
-var manualCommand = regexp.MustCompile(`(?m)^\S+ +(\S+) +run as root on the node: (.*)\n`)
-
 // TestManualRotationAndReadmit rotates to a CA of the operator's own without pods, and without a worker that is off.
 func TestManualRotationAndReadmit(t *testing.T) {
 	t.Parallel()
@@ -90,19 +88,10 @@ func TestManualRotationAndReadmit(t *testing.T) {
 		laptop.run(`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 -subj /CN=kubernetes \
 			-keyout ~/own.key -out ~/own.crt 2>&1`)
 		d := laptop.startDriver(rotateCA + " --manual --ignore=nodes --new-ca ~/own.crt --new-ca-key ~/own.key")
-		for done := 0; ; done++ {
-			commands := func(output string) [][]string { return manualCommand.FindAllStringSubmatch(output, -1) }
-			d.awaitOutput("a command", func(output string) bool { return len(commands(output)) > done || d.exitCode() != "" })
-			if len(commands(d.output())) == done {
-				break
-			}
-			next := commands(d.output())[done]
-			if next[1] == "cp1" {
-				_, err := w2.try(next[2])
-				require.ErrorContains(c.t, err, "the request is for the node cp1")
-			}
-			c.node(next[1]).run(next[2])
-		}
+		d.awaitLine("report +cp1 +run as root")
+		_, err := w2.try("credkeeper node step " + regexp.MustCompile(`cp1 +run .* step (.*)`).FindStringSubmatch(d.output())[1])
+		require.ErrorContains(c.t, err, "the request is for the node cp1")
+		d.obeyUntil("")
 		assert.Contains(c.t, d.awaitExit("0"), "w3        was left out")
 		assert.NotContains(c.t, cp1.run("kubectl -n kube-system get events"), "credkeeper-")
 		c.expectOnlyCA(newCA, cp1, w2)

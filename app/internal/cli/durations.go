@@ -28,3 +28,7 @@ func (v daysValue) Set(text string) error {
 	}
 	return v.Value.Set(parsed.String())
 }
+
+// JWKSSettleUsage is the help of --jwks-settle.
+const JWKSSettleUsage = "How long outsiders may keep a copy of the service-account keys. " +
+	"It counts only if the issuer is not the cluster's default."

@@ -41,7 +41,7 @@ spec:
       labels:
         {{- merge (fromYaml $selector) (include "credkeeper.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        {{- merge (dict) (.Values.podAnnotations | default dict) (dict "credkeeper.dev/reloads-ca" "true") | toYaml | nindent 8 }}
+        {{- merge (dict) (.Values.podAnnotations | default dict) (dict "credkeeper.dev/reloads-ca" "true" "credkeeper.dev/reloads-token" "true") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "credkeeper.serviceAccount" . | toYaml }}
       automountServiceAccountToken: {{ not .Values.rootCA.onlyPublisher }}

@@ -1,4 +1,4 @@
-// Package check decides whether the next step of a CA rotation is safe. It only reads.
+// Package check decides whether the next step in the rotation of a root credential is safe. It stores nothing.
 package check
 
 import (
@@ -11,11 +11,13 @@ import (
 	"time"
 
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/auditlog"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/inventory"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
 // Step is what the operator is about to do.
@@ -23,9 +25,11 @@ type Step string
 
 // The steps, in order.
 const (
-	// Switch gives the API servers certificates from the new CA.
+	// Switch puts the new credential to use: servers get certificates from the new CA, or sign with the new key.
 	Switch Step = "switch"
-	// Drop removes the old CA from what is published.
+	// Reissue replaces the tokens of the old service-account key. The rotation of a CA has no such step.
+	Reissue Step = "reissue"
+	// Drop ends the trust in the old credential.
 	Drop Step = "drop"
 	// Finish declares the rotation over.
 	Finish Step = "finish"
@@ -69,6 +73,8 @@ type Item struct {
 	Wait    time.Duration `json:"-"`
 	// NextPod is the first by name of that workload's stale pods on nodes that are up.
 	NextPod string `json:"-"`
+	// Refill is set for the Secret of a legacy token, if having that token signed anew is the fix.
+	Refill *cache.ObjectName `json:"-"`
 	// unknown is set if there is no evidence either way.
 	unknown bool
 }
@@ -82,10 +88,20 @@ type Restart struct {
 
 // Question is what to check.
 type Question struct {
+	Kind   nodestep.Kind
 	Before Step
-	NewCA  *bundle.Bundle
+	// NewCA is nil for the service-account key.
+	NewCA *bundle.Bundle
 	// OldCA is the CA that nothing may trust any more before Finish. If it is nil, that goes for every CA but NewCA.
 	OldCA *bundle.Bundle
+	// NewKey and OldKey take the place of the two CAs, as the IDs of service-account keys.
+	NewKey, OldKey string
+	// JWKSSettle is how long outsiders may keep a copy of the service-account keys.
+	JWKSSettle time.Duration
+	// SwitchedAt is when the last API server began to sign with the new key. It defaults to the last start of any.
+	SwitchedAt time.Time
+	// APIServices are those that must answer, in a rotation of the front proxy's CA.
+	APIServices []string
 	// Settle is how long the kubelets get to deliver a change to their pods.
 	Settle          time.Duration
 	KubeconfigFiles []string
@@ -107,6 +123,8 @@ type Clients struct {
 	Cluster *cluster.Cluster
 	// OwnCertificate is the PEM of the client certificate by which these clients authenticate, if they use one.
 	OwnCertificate []byte
+	// OwnKey is the ID of the key that has signed their token, if they use one.
+	OwnKey string
 	// Home is nil if the cluster is its own home.
 	Home *Home
 }
@@ -122,50 +140,10 @@ type Home struct {
 	FleetNamespaces []string
 }
 
-// definition is one check of the checklist.
-type definition struct {
-	name string
-	// steps are those before which the check runs.
-	steps []Step
-	run   func(*inspection, context.Context) ([]Item, error)
-}
-
-func checks() []definition {
-	all := []Step{Switch, Drop, Finish}
-	afterSwitch := []Step{Drop, Finish}
-	return []definition{
-		{"namespaces", all, (*inspection).checkNamespaces},
-		{"settle", all, (*inspection).checkSettle},
-		{"pods", all, (*inspection).checkPods},
-		{"nodes", all, (*inspection).checkNodes},
-		{"cluster-info", all, (*inspection).checkClusterInfo},
-		{"legacy-secrets", all, (*inspection).checkLegacySecrets},
-		{"trust-bundles", all, (*inspection).checkTrustBundles},
-		{"kubeconfig-files", all, (*inspection).checkKubeconfigFiles},
-		{"issued-kubeconfigs", all, (*inspection).checkIssuedKubeconfigs},
-		{"api-servers", afterSwitch, (*inspection).checkAPIServers},
-		{"extension-apiserver-authentication", []Step{Finish}, (*inspection).checkClientCAs},
-		{"stored-kubeconfigs", all, (*inspection).checkStoredKubeconfigs},
-		{"ca-bundles", all, (*inspection).checkCABundles},
-		{"static-pods", all, (*inspection).checkStaticPods},
-		{"client-certificates", afterSwitch, (*inspection).checkClientCertificates},
-		{"serving-certificates", afterSwitch, (*inspection).checkServingCertificates},
-		{"new-ca", all, (*inspection).checkNewCA},
-	}
-}
-
-// CheckNames lists what Question.Ignore may hold.
-func CheckNames() (names []string) {
-	for _, c := range checks() {
-		names = append(names, c.name)
-	}
-	return names
-}
-
-// ValidateIgnore fails for each name in Question.Ignore that is not a check's.
-func (q Question) ValidateIgnore() error {
+// ValidateIgnore fails for each name in Question.Ignore that is no check of some kinds of rotation.
+func (q Question) ValidateIgnore(kinds ...nodestep.Kind) error {
 	var errs []error
-	known := CheckNames()
+	known := CheckNames(kinds...)
 	for _, name := range q.Ignore {
 		if !slices.Contains(known, name) {
 			errs = append(errs,
@@ -177,9 +155,13 @@ func (q Question) ValidateIgnore() error {
 
 // Check runs each check of the question's step once.
 func Check(ctx context.Context, clients Clients, question Question) Report {
+	return runChecks(ctx, clients, question, checksOf(question.Kind))
+}
+
+func runChecks(ctx context.Context, clients Clients, question Question, checks []definition) Report {
 	i := newInspection(ctx, clients, question)
 	report := Report{Safe: true}
-	for _, c := range checks() {
+	for _, c := range checks {
 		if !slices.Contains(c.steps, question.Before) {
 			continue
 		}
@@ -196,7 +178,9 @@ func Check(ctx context.Context, clients Clients, question Question) Report {
 		}
 		report.Checks = append(report.Checks, result)
 	}
-	i.warnOfCAs()
+	if question.Kind.IsClusterCA() {
+		i.warnOfCAs()
+	}
 	report.Warnings, report.BlindSpots = i.warnings, i.blindSpots()
 	return report
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/inventory"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
 // inspection is one run of the checks, with what several of them need.
@@ -23,14 +25,18 @@ type inspection struct {
 
 	// problems caches problemWith, since most copies of a bundle are the same.
 	problems map[bundle.Digest]string
-	// These cache readNamespaces, readNodes, scanPods and readHome.
+	// These cache readNamespaces, readNodes, scanPods, readHome, readKeys, readLastStart and scanTokenReaders.
 	namespaces *namespaceStates
 	nodes      *nodeStates
 	pods       *podScan
 	home       *homeState
+	keys       *serverKeys
+	lastStart  *lastStart
+	readers    *tokenReaders
 }
 
 func newInspection(ctx context.Context, clients Clients, question Question) *inspection {
+	question.NewCA = cmp.Or(question.NewCA, &bundle.Bundle{})
 	i := &inspection{Question: question, clients: clients, warnings: []string{}, problems: map[bundle.Digest]string{}}
 	i.now, i.clockErr = clients.Cluster.Now(ctx)
 	options := inventory.Options{
@@ -55,16 +61,33 @@ func (i *inspection) warn(warning string) {
 }
 
 func (i *inspection) blindSpots() []string {
-	spots := []string{"No check can see kubeconfigs elsewhere (on laptops, in CI, in other clusters), " +
-		"or a certificate that was signed offline and has never called."}
-	if i.Before != Switch && i.AuditLogs == nil {
-		spots = append(spots,
+	spots := []string{}
+	add := func(applies bool, spot string) {
+		if applies {
+			spots = append(spots, spot)
+		}
+	}
+	asksEachServer := true
+	switch i.Kind {
+	case nodestep.AccountKey:
+		add(i.Before == Drop, "No check can see a token elsewhere (on laptops, in CI, in other clusters).")
+		add(i.Before == Drop && i.AuditLogs == nil, "To see who calls with such a token, pass --audit-log.")
+	case nodestep.FrontProxyCA:
+		add(true, "No check can see a proxy with a certificate of its own, "+
+			"or whether an aggregated API server reads the CAs again.")
+		asksEachServer = i.Before != Switch
+	case nodestep.EtcdCA:
+		add(true, "No check can see a client of etcd whose files are outside the cluster, or in a hostPath volume.")
+		asksEachServer = false
+	default:
+		add(true, "No check can see kubeconfigs elsewhere (on laptops, in CI, in other clusters), "+
+			"or a certificate that was signed offline and has never called.")
+		add(i.Before != Switch && i.AuditLogs == nil,
 			"Only its calls show a client certificate that is kept elsewhere. To see those, pass --audit-log.")
+		asksEachServer = i.Before != Switch
 	}
-	if i.Before != Switch && !i.clients.Servers.KnowsAddresses() {
-		spots = append(spots, "The API servers were reached only through the kubeconfig's address. "+
-			"If there are several, pass --api-server-addresses.")
-	}
+	add(asksEachServer && !i.clients.Servers.KnowsAddresses(), "The API servers were reached only through the "+
+		"kubeconfig's address. If there are several, pass --api-server-addresses.")
 	return spots
 }
 

@@ -12,9 +12,10 @@ import (
 
 	"github.com/credkeeper/credkeeper/internal/inventory"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
-// checkIssuedKubeconfigs checks the CAs in each kubeconfig that credkeeper has issued for this cluster.
+// checkIssuedKubeconfigs checks the CAs or the token in each kubeconfig that credkeeper has issued for this cluster.
 // It finds them by the cluster's anchors, so it also learns of those that another home holds.
 func (i *inspection) checkIssuedKubeconfigs(ctx context.Context) (items []Item, err error) {
 	err = i.inventory.Read(ctx, inventory.Secrets)
@@ -38,7 +39,7 @@ func (i *inspection) checkIssued(ctx context.Context, anchor issued.Anchor) Item
 	for _, candidate := range candidates {
 		request, err := candidate.Secrets(anchor.Request.Namespace).Get(ctx, anchor.Request.Name, metav1.GetOptions{})
 		if err == nil && request.Annotations[issued.AnchorAnnotation] == anchor.Name().String() {
-			return i.checkRequest(name, request)
+			return i.checkRequest(ctx, name, request)
 		}
 		// A home that was named is the one whose failure matters.
 		if err != nil && !apierrors.IsNotFound(err) && candidate == candidates[0] {
@@ -60,13 +61,16 @@ func (i *inspection) checkIssued(ctx context.Context, anchor issued.Anchor) Item
 	return Item{
 		Name:    name,
 		Problem: fmt.Sprintf("has the anchor %s, and is not at this home", anchor.Name()),
-		Fix: fmt.Sprintf("pass its home, whose kube-system has the UID %s, as --kubeconfig, "+
+		Fix: fmt.Sprintf("give check-rotation its home, whose kube-system has the UID %s, as --kubeconfig, "+
 			"and this cluster as --target-kubeconfig", anchor.Home),
 		unknown: true,
 	}
 }
 
-func (i *inspection) checkRequest(name string, request *corev1.Secret) Item {
+func (i *inspection) checkRequest(ctx context.Context, name string, request *corev1.Secret) Item {
+	if i.Kind == nodestep.AccountKey {
+		return i.checkIssuedToken(ctx, name, request)
+	}
 	ca, err := issued.LayoutOf(request).CA(request)
 	if err != nil {
 		return unreadable(name, err)

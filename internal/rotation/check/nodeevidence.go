@@ -113,6 +113,9 @@ func (n *nodeState) kubeletStartedAfter(at time.Time) (started time.Time, isKnow
 // newNodesReadySince returns since when a node that joins gets the right CAs: the later of the changes to
 // kube-system's bundle and to cluster-info. It is zero if either is still wrong, or its time is not known.
 func (i *inspection) newNodesReadySince(ctx context.Context) (time.Time, error) {
+	if !i.Kind.IsClusterCA() {
+		return time.Time{}, nil
+	}
 	namespaces, err := i.readNamespaces(ctx)
 	system := namespaces.byName[metav1.NamespaceSystem]
 	if err != nil || system.problem != "" || system.changed.IsZero() {

@@ -11,8 +11,11 @@ import (
 
 // This file works out, from a pod alone, which values its containers have read and when.
 
-// reloadsCA is the annotation by which a pod says that it reads its CA again when that changes.
-const reloadsCA = "credkeeper.dev/reloads-ca"
+// The annotations by which a pod says that it reads its CA, or its token, again when that changes.
+const (
+	reloadsCA    = "credkeeper.dev/reloads-ca"
+	reloadsToken = "credkeeper.dev/reloads-token"
+)
 
 // reference names a ConfigMap or a Secret in a pod's namespace, and what the pod takes from it.
 type reference struct {
@@ -20,6 +23,8 @@ type reference struct {
 	name     string
 	// keys is empty if the pod takes all keys.
 	keys []string
+	// tokenLifetime is set instead of the other fields for a token that the kubelet requests for the pod.
+	tokenLifetime time.Duration
 }
 
 // reading is one container's use of a ConfigMap or a Secret.
@@ -32,12 +37,13 @@ type reading struct {
 }
 
 // readingsOf returns the readings that a pod's running containers depend on.
-func readingsOf(pod *corev1.Pod) (readings []reading) {
+// annotation is reloadsCA or reloadsToken.
+func readingsOf(pod *corev1.Pod, annotation string) (readings []reading) {
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	for _, ephemeral := range pod.Spec.EphemeralContainers {
 		containers = append(containers, corev1.Container(ephemeral.EphemeralContainerCommon))
 	}
-	reloads := strings.EqualFold(pod.Annotations[reloadsCA], "true")
+	reloads := strings.EqualFold(pod.Annotations[annotation], "true")
 	for at, container := range containers {
 		state := stateOf(pod, container.Name)
 		isInit := at < len(pod.Spec.InitContainers)
@@ -146,6 +152,11 @@ func referencesIn(volume corev1.Volume) (references []reference) {
 		}
 		if source.Secret != nil {
 			add(true, source.Secret.Name, source.Secret.Items)
+		}
+		if token := source.ServiceAccountToken; token != nil {
+			const defaultSeconds = 3600
+			lifetime := time.Duration(ptr.Deref(token.ExpirationSeconds, defaultSeconds)) * time.Second
+			references = append(references, reference{tokenLifetime: lifetime})
 		}
 	}
 	return references

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
 // checkPods names each workload with a running container that may have read the CAs before the change.
@@ -29,7 +31,9 @@ func (i *inspection) staleWorkload(owner workload, pods []stalePod) Item {
 		}
 	}
 	change := "both CAs"
-	if i.Before == Finish {
+	if i.Kind == nodestep.AccountKey {
+		change = "a token from the new key"
+	} else if i.Before == Finish {
 		change = "the old CA's removal"
 	}
 	item := Item{

@@ -33,15 +33,15 @@ type storeName struct {
 	cache.ObjectName
 }
 
-// stalePod is a pod with a container that may have read the CAs before they were right.
+// stalePod is a pod with a container that may have read the CAs, or a token, before they were right.
 type stalePod struct {
 	name, node string
-	from       []caCopy
+	from       []heldCopy
 }
 
-// caCopy is a copy of the CAs that a pod reads.
-type caCopy struct {
-	// location is empty for the namespace's kube-root-ca.crt.
+// heldCopy is a copy of the CAs, or a token, that a pod reads.
+type heldCopy struct {
+	// location is empty for the namespace's kube-root-ca.crt, and for the pod's own token.
 	location string
 	isWrong  bool
 	// changed is a time by which the copy had its content, or zero if that is not known.
@@ -77,7 +77,7 @@ func (i *inspection) storesForPods(ctx context.Context) map[storeName][]inventor
 	for _, store := range i.inventory.TrustStores {
 		isLocal := store.Source == inventory.Secrets || store.Source == inventory.ConfigMaps
 		// The token in an issued kubeconfig expires, so whoever uses that kubeconfig reads it again.
-		if isLocal && !store.Issued {
+		if isLocal && !store.Issued && (i.Kind.IsClusterCA() || i.hasRotatingCA(store)) {
 			name := storeName{isSecret: store.Source == inventory.Secrets, ObjectName: store.Object}
 			stores[name] = append(stores[name], store)
 		}
@@ -96,8 +96,8 @@ func (i *inspection) scanPod(pod *corev1.Pod) {
 	if _, isActive := i.namespaces.byName[pod.Namespace]; !isActive {
 		return
 	}
-	var stale []caCopy
-	for _, read := range readingsOf(pod) {
+	var stale []heldCopy
+	for _, read := range readingsOf(pod, reloadsCA) {
 		for _, from := range i.copiesIn(pod, read.reference) {
 			if !read.repeats && i.isTooEarly(pod, read.at, from) {
 				stale = append(stale, from)
@@ -113,14 +113,14 @@ func (i *inspection) scanPod(pod *corev1.Pod) {
 }
 
 // copiesIn returns the copies of the CAs that a pod gets from one ConfigMap or Secret.
-func (i *inspection) copiesIn(pod *corev1.Pod, from reference) (copies []caCopy) {
-	if !from.isSecret && from.name == bundle.ConfigMapName {
+func (i *inspection) copiesIn(pod *corev1.Pod, from reference) (copies []heldCopy) {
+	if !from.isSecret && from.name == bundle.ConfigMapName && i.Kind.IsClusterCA() {
 		return i.rootCAOf(pod)
 	}
 	for _, store := range i.pods.stores[storeName{from.isSecret, cache.NewObjectName(pod.Namespace, from.name)}] {
 		if len(from.keys) == 0 || slices.Contains(from.keys, store.Key) {
 			isWrong := i.problemWithBundle(store.Trusts) != ""
-			copies = append(copies, caCopy{location: store.Location, isWrong: isWrong, changed: store.Changed})
+			copies = append(copies, heldCopy{location: store.Location, isWrong: isWrong, changed: store.Changed})
 		}
 	}
 	return copies
@@ -128,14 +128,14 @@ func (i *inspection) copiesIn(pod *corev1.Pod, from reference) (copies []caCopy)
 
 // rootCAOf returns kube-root-ca.crt as a pod's kubelet serves it, or nothing if that has always been right.
 // It notes a kubelet that may serve an earlier ConfigMap.
-func (i *inspection) rootCAOf(pod *corev1.Pod) []caCopy {
+func (i *inspection) rootCAOf(pod *corev1.Pod) []heldCopy {
 	namespace := i.namespaces.byName[pod.Namespace]
-	root := caCopy{isWrong: namespace.problem != "", changed: namespace.changed}
+	root := heldCopy{isWrong: namespace.problem != "", changed: namespace.changed}
 	if root.isWrong || !i.mayHaveBeenImmutable(namespace) {
 		if !root.isWrong && i.namespaces.createdAfterChange(namespace) {
 			return nil
 		}
-		return []caCopy{root}
+		return []heldCopy{root}
 	}
 	var restarted time.Time
 	isKnown := false
@@ -152,11 +152,11 @@ func (i *inspection) rootCAOf(pod *corev1.Pod) []caCopy {
 	case restarted.After(root.changed) && !root.changed.IsZero() && i.Before != Drop:
 		root.changed = restarted
 	}
-	return []caCopy{root}
+	return []heldCopy{root}
 }
 
 // isTooEarly reports whether a container may have read a copy before the right content had reached its pod.
-func (i *inspection) isTooEarly(pod *corev1.Pod, read time.Time, from caCopy) bool {
+func (i *inspection) isTooEarly(pod *corev1.Pod, read time.Time, from heldCopy) bool {
 	// A new pod gets the current content. An older pod's volume may lag, even for a container that restarts.
 	delivered := from.changed
 	if pod.CreationTimestamp.Time.Before(from.changed) {

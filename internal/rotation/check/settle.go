@@ -44,16 +44,20 @@ func (i *inspection) checkSettle(ctx context.Context) (items []Item, err error) 
 
 // unsettled returns an item if the kubelets have not had the time to deliver a change.
 func (i *inspection) unsettled(name string, changed time.Time) []Item {
-	remaining := changed.Add(i.Settle).Sub(i.now)
-	if remaining <= 0 || i.Settle == 0 {
+	if i.Settle == 0 {
 		return nil
 	}
-	return []Item{{
-		Name:    name,
-		Problem: "changed so recently that pods' volumes may not have it yet",
-		Fix:     fmt.Sprintf("wait %v", remaining.Round(time.Second)),
-		Wait:    remaining,
-	}}
+	return i.waitUntil(changed.Add(i.Settle), name, "changed so recently that pods' volumes may not have it yet")
+}
+
+// waitUntil returns an item that only time can mend, or nothing once that time has come.
+func (i *inspection) waitUntil(end time.Time, name, problem string) []Item {
+	remaining := end.Sub(i.now)
+	if remaining <= 0 {
+		return nil
+	}
+	fix := fmt.Sprintf("wait %v", remaining.Round(time.Second))
+	return []Item{{Name: name, Problem: problem, Fix: fix, Wait: remaining}}
 }
 
 // firstPublishedWithin is how long a namespace may wait for its first ConfigMap, as when a cluster is being set up.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/credkeeper/credkeeper/internal/pki"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 )
 
 // Access keeps the driver in the cluster while the CA of its own credential is replaced. It trusts both CAs.
@@ -17,6 +18,10 @@ type Access struct {
 	// config is the operator's own, and trusted has its CAs with both of the rotation.
 	config  *rest.Config
 	trusted []byte
+	dir     *kind.Dir
+	// Each of these has a client certificate and its key. oldAdmin is empty if the operator's credential is no
+	// certificate from the old CA.
+	oldAdmin, newAdmin []byte
 	// credentials are those of the Dir, and transports has one transport for each.
 	credentials [][]byte
 	transports  []http.RoundTripper
@@ -25,13 +30,21 @@ type Access struct {
 }
 
 // NewAccess returns an Access for the operator's configuration, and for what a Dir holds.
-func NewAccess(operator *rest.Config, dir *Dir) (*Access, error) {
-	a := &Access{config: operator, trusted: operator.CAData}
-	// Without a CA the operator calls a proxy with a public certificate, or verifies nothing.
-	if dir.oldCA != nil && len(a.trusted) > 0 {
-		a.trusted = pki.With(pki.With(a.trusted, dir.oldCA), dir.newCA)
+func NewAccess(operator *rest.Config, dir *kind.Dir) (*Access, error) {
+	a := &Access{config: operator, trusted: operator.CAData, dir: dir}
+	if !dir.IsFilled() {
+		return a, nil
 	}
-	for _, credential := range [][]byte{dir.oldAdmin, dir.newAdmin} {
+	var err error
+	if a.newAdmin, err = dir.Read(newAdminFile); err != nil {
+		return nil, err
+	}
+	a.oldAdmin, _ = dir.Read(oldAdminFile) // Not every rotation has this file.
+	// Without a CA the operator calls a proxy with a public certificate, or verifies nothing.
+	if len(a.trusted) > 0 {
+		a.trusted = pki.With(pki.With(a.trusted, dir.Old.Certificate), dir.New.Certificate)
+	}
+	for _, credential := range [][]byte{a.oldAdmin, a.newAdmin} {
 		if len(credential) == 0 {
 			continue
 		}
@@ -95,9 +108,4 @@ func (f fallback) RoundTrip(request *http.Request) (*http.Response, error) {
 			}
 		}
 	}
-}
-
-// WriteFirstKubeconfig gives a directory that was just filled its admin.conf.
-func (a *Access) WriteFirstKubeconfig(dir *Dir) error {
-	return dir.writeAdmin(a.config, a.trusted, dir.oldAdmin)
 }

@@ -63,9 +63,7 @@ func (d *doorman) call(t *testing.T, client *http.Client, url, accepted string) 
 
 func TestAccessOutlivesTheCAOfItsCredential(t *testing.T) {
 	old, next := testcert.NewCA(t, "old"), testcert.NewCA(t, "next")
-	operator := operatorOf(t, old)
-	access, err := NewAccess(operator, filledDir(t, old, next, operator))
-	expect.NoError(t, err)
+	access := prepared(t, old, next, operatorOf(t, old)).Access
 	client, err := rest.HTTPClientFor(access.Config())
 	expect.NoError(t, err)
 	server := new(doorman)
@@ -81,28 +79,26 @@ func TestAccessOutlivesTheCAOfItsCredential(t *testing.T) {
 func TestAdminConfFollowsTheRotation(t *testing.T) {
 	old, next := testcert.NewCA(t, "old"), testcert.NewCA(t, "next")
 	operator := operatorOf(t, old)
-	dir := filledDir(t, old, next, operator)
-	access, err := NewAccess(operator, dir)
-	expect.NoError(t, err)
+	r := prepared(t, old, next, operator)
 	expectAdmin := func(issuer, trusted string) {
 		t.Helper()
-		content, _ := os.ReadFile(dir.AdminFile())
+		content, _ := os.ReadFile(r.Dir.File(adminFile))
 		config, err := clientcmd.RESTConfigFromKubeConfig(content)
 		expect.NoError(t, err)
 		expect.Equal(t, "server", config.Host, operator.Host)
 		expect.Equal(t, "user", userOf(t, append(config.CertData, config.KeyData...)), "CN=alice from "+issuer)
 		expect.Equal(t, "CAs", string(config.CAData), trusted)
 	}
-	expect.NoError(t, access.WriteFirstKubeconfig(dir))
+	_, err := r.Begin(t.Context(), nil)
+	expect.NoError(t, err)
 	expectAdmin("old", old.PEM+next.PEM)
 
 	for issuer, alone := range map[string]string{"next": next.PEM, "old": old.PEM} {
-		r := &Rotation{Record: dir.Record(), Dir: dir, Access: access}
 		r.Record.Undoing = issuer == "old"
 		planOf(t, r)
-		expect.NoError(t, r.UseCredential(false))
+		expect.NoError(t, r.useCredential(false))
 		expectAdmin(issuer, old.PEM+next.PEM)
-		expect.NoError(t, r.UseCredential(true))
+		expect.NoError(t, r.useCredential(true))
 		expectAdmin(issuer, alone)
 	}
 }

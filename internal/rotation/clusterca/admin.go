@@ -4,15 +4,45 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"fmt"
 	"net/http"
 	"os"
+	"slices"
+	"time"
 
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/certfacts"
+	"github.com/credkeeper/credkeeper/internal/pki"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 )
 
 // This file has the driver's own credentials, and the admin.conf that it keeps working for the operator.
+
+// The files that the cluster's CA adds to its kind.Dir.
+const (
+	oldAdminFile = "old-admin.pem"
+	newAdminFile = "new-admin.pem"
+	adminFile    = "admin.conf"
+)
+
+// issue returns the driver's credentials for a rotation, by the names of their files.
+func (a *Access) issue(oldCA *x509.Certificate, next *kind.Next, now time.Time) (map[string][]byte, error) {
+	if existing := a.kubeconfigs(); len(existing) > 0 {
+		return nil, fmt.Errorf("%s exists, and would be overwritten: name an empty directory as --dir", existing[0])
+	}
+	// The driver stays the same user if it can, so that it keeps its permissions and its name in the audit log.
+	admin := kubeadmAdmin(oldCA)
+	var oldAdmin []byte
+	if own := bundle.Read(string(a.config.CertData)); own != nil && certfacts.Signed(oldCA, own.Certificates[0]) {
+		admin = own.Certificates[0]
+		oldAdmin = slices.Concat(pki.Encode(admin), a.config.KeyData)
+	}
+	certificate, key, err := pki.Authority{Certificate: next.Certificate, Key: next.Key}.Reissue(admin, now)
+	return map[string][]byte{oldAdminFile: oldAdmin, newAdminFile: slices.Concat(certificate, key)}, err
+}
 
 // kubeadmAdmin returns a certificate like the one in kubeadm's admin.conf, for Reissue to go by.
 func kubeadmAdmin(ca *x509.Certificate) *x509.Certificate {
@@ -25,10 +55,11 @@ func kubeadmAdmin(ca *x509.Certificate) *x509.Certificate {
 }
 
 // writeAdmin writes admin.conf. With no credential it removes that file, which could not work.
-func (d *Dir) writeAdmin(operator *rest.Config, trusted, credential []byte) error {
+func (a *Access) writeAdmin(trusted, credential []byte) error {
 	const name = "kubernetes"
+	operator := a.config
 	if len(credential) == 0 {
-		return d.write(adminFile, nil)
+		return a.dir.Write(adminFile, nil)
 	}
 	certificate, key := splitCredential(credential)
 	server := &api.Cluster{Server: operator.Host, TLSServerName: operator.ServerName, CertificateAuthorityData: trusted}
@@ -46,7 +77,7 @@ func (d *Dir) writeAdmin(operator *rest.Config, trusted, credential []byte) erro
 	if err != nil {
 		return err
 	}
-	return d.write(adminFile, content)
+	return a.dir.Write(adminFile, content)
 }
 
 // splitCredential parts a certificate from the key that follows it.
@@ -56,9 +87,9 @@ func splitCredential(credential []byte) (certificate, key []byte) {
 }
 
 // kubeconfigs returns the path of admin.conf, if there is one.
-func (d *Dir) kubeconfigs() []string {
-	if _, err := os.Stat(d.AdminFile()); err != nil {
+func (a *Access) kubeconfigs() []string {
+	if _, err := os.Stat(a.dir.File(adminFile)); err != nil {
 		return nil
 	}
-	return []string{d.AdminFile()}
+	return []string{a.dir.File(adminFile)}
 }

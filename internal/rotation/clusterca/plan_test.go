@@ -10,27 +10,27 @@ import (
 	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/rotation"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
 )
 
 func planOf(t *testing.T, r *Rotation) rotation.Plan {
-	plan, err := r.Plan()
+	plan, err := kind.Plan(r)
 	expect.NoError(t, err)
 	return plan
 }
 
 func TestNewKeyGoesOnlyToAControlPlaneThatNeedsIt(t *testing.T) {
 	old, next := testcert.NewCA(t, "old"), testcert.NewCA(t, "next")
-	dir := filledDir(t, old, next, operatorOf(t, old))
+	r := prepared(t, old, next, operatorOf(t, old))
 	sealingKey, err := nodestep.NewSealingKey()
 	expect.NoError(t, err)
 	offer, err := nodestep.Offer(sealingKey, loaded(t, old).Key)
 	expect.NoError(t, err)
 	node := controlPlane("cp1", old.Certificate)
 	node.Report.Rotation = &nodereport.Rotation{SealingKey: offer}
-	r := &Rotation{Record: dir.Record(), Dir: dir}
 
 	stepsWithKey := func() (steps []string) {
 		for _, phase := range planOf(t, r) {
@@ -39,7 +39,7 @@ func TestNewKeyGoesOnlyToAControlPlaneThatNeedsIt(t *testing.T) {
 			expect.Unreachable(t, request, "PRIVATE KEY")
 			if len(request.SealedKey) > 0 {
 				key, _ := nodestep.Unseal(sealingKey, request.SealedKey)
-				expect.Equal(t, "unsealed", key, dir.newKey)
+				expect.Equal(t, "unsealed", key, r.Dir.New.KeyPEM)
 				steps = append(steps, phase.Name())
 			}
 		}
@@ -68,8 +68,10 @@ func TestWhatThePhasesPublish(t *testing.T) {
 	kubeadm := configMap("kube-system", rotation.KubeadmConfigMap, rotation.KubeadmConfigKey, "controllerManager: {}\n")
 	api := fakeapi.New()
 	api.Put(source, info, clientCAs, kubeadm)
-	r := &Rotation{Record: &rotation.Record{Old: old.PEM, New: next.PEM, Reached: "drop"}, Cluster: clusterOn(api)}
-	r.Source, _ = findSource("", "--root-ca-configmap=a/source")
+	r := &Rotation{Run: &kind.Run{
+		Record: &rotation.Record{ID: "abc", Old: old.PEM, New: next.PEM, Reached: "drop"}, Cluster: clusterOn(api),
+	}}
+	r.source, _ = sourceOf("", "--root-ca-configmap=a/source")
 
 	type published struct {
 		Source, ClusterInfo, ClientCAs string
@@ -112,11 +114,11 @@ func TestWhatThePhasesPublish(t *testing.T) {
 	expect.Equal(t, "trust is unmet after the clean-up", isUnmet("trust"), false)
 
 	r.Record.Undoing = false
-	r.Source, _ = findSource("", "--root-ca-configmap=a/source --root-ca-cluster-info")
+	r.source, _ = sourceOf("", "--root-ca-configmap=a/source --root-ca-cluster-info")
 	do("trust", published{"company old new ", "old ", "old ", false})
 }
 
 func TestDamagedRecordIsNamed(t *testing.T) {
-	_, err := (&Rotation{Record: &rotation.Record{Old: testcert.NewCA(t, "old").PEM}}).Plan()
+	_, err := kind.Plan(&Rotation{Run: &kind.Run{Record: &rotation.Record{ID: "abc", Old: testcert.NewCA(t, "old").PEM}}})
 	expect.Error(t, err, "kube-system/"+rotation.ObjectName, "damaged")
 }

@@ -15,32 +15,31 @@ import (
 	"github.com/credkeeper/credkeeper/internal/certfacts"
 	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/pki"
 	"github.com/credkeeper/credkeeper/internal/rotation"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 )
 
-// PresentCA returns the CA whose key the control planes hold, going by their reports.
-// It fails with each reason why the rotation of that CA could not be finished.
-func PresentCA(ctx context.Context, c rotation.Cluster, nodes []*rotation.Node) (*x509.Certificate, error) {
-	published, err := c.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
+// Present implements kind.Rotation.
+func (r *Rotation) Present(ctx context.Context, nodes []*rotation.Node) (pki.Root, error) {
+	configMaps := r.Cluster.CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	published, err := configMaps.Get(ctx, bundle.ConfigMapName, metav1.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("reading the root CA: %w", err)
+		return pki.Root{}, fmt.Errorf("reading the root CA: %w", err)
 	}
 	cas := cmp.Or(bundle.Read(published.Data[bundle.ConfigMapKey]), &bundle.Bundle{}).Certificates
-	var present *x509.Certificate
-	var errs []error
+	present, err := kind.Agreed(nodes, func(report *nodereport.Report) (pki.Root, error) {
+		ca, err := caOf(report, cas)
+		if err != nil {
+			return pki.Root{}, err
+		}
+		return pki.RootOfCA(ca), nil
+	})
+	errs := []error{err}
 	for _, node := range nodes {
 		if !node.ControlPlane {
 			errs = append(errs, checkWorker(node))
-			continue
 		}
-		ca, err := caOf(node, cas)
-		if err == nil && present != nil && !present.Equal(ca) {
-			err = errors.New("it signs with another CA than the other control planes: finish that rotation first")
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", node.Name, err))
-		}
-		present = cmp.Or(present, ca)
 	}
 	return present, errors.Join(errs...)
 }
@@ -54,11 +53,7 @@ func checkWorker(node *rotation.Node) error {
 		node.Name, nodestep.CAKeyFile)
 }
 
-func caOf(node *rotation.Node, published []*x509.Certificate) (*x509.Certificate, error) {
-	report := node.Report
-	if report == nil {
-		return nil, errors.New("it has not reported: bring it back")
-	}
+func caOf(report *nodereport.Report, published []*x509.Certificate) (*x509.Certificate, error) {
 	if report.CAKey == "" {
 		return nil, fmt.Errorf("it has no key in %s, as with an external CA: "+
 			"put the key there, or have whoever runs that CA rotate it", nodestep.CAKeyFile)
@@ -67,6 +62,9 @@ func caOf(node *rotation.Node, published []*x509.Certificate) (*x509.Certificate
 	if at < 0 {
 		return nil, fmt.Errorf("its %s is the key of no CA in kube-system/%s: restore the right key",
 			nodestep.CAKeyFile, bundle.ConfigMapName)
+	}
+	if nodestep.AccountKey.KeyIn(report) == report.CAKey {
+		return nil, errors.New("it signs service-account tokens with the CA's key: give them a key of their own first")
 	}
 	move := nodestep.Move{From: published[at], To: published[at]}
 	if len(move.Signers(report)) == 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/rotation"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
@@ -44,20 +45,24 @@ func TestPresentCA(t *testing.T) {
 	api := fakeapi.New()
 	api.Put(configMap("kube-system", bundle.ConfigMapName, bundle.ConfigMapKey, second.PEM+ca.PEM))
 	absent := &rotation.Node{Node: &inventory.Node{Name: "w1"}}
-	present, err := PresentCA(t.Context(), clusterOn(api), []*rotation.Node{controlPlane("cp1", ca.Certificate), absent})
+	r := &Rotation{Run: &kind.Run{Cluster: clusterOn(api)}}
+	present, err := r.Present(t.Context(), []*rotation.Node{controlPlane("cp1", ca.Certificate), absent})
 	expect.NoError(t, err)
-	expect.Equal(t, "the CA", present.Subject.CommonName, "kubernetes")
+	expect.Equal(t, "the CA", present.Certificate.Subject.CommonName, "kubernetes")
 
 	etcdClient := certfacts.Of(ca.Client(t, "etcd").Certificate, []*x509.Certificate{ca.Certificate})
 	for want, spoil := range map[string]func(*rotation.Node){
 		"it has not reported":                       func(n *rotation.Node) { n.Report = nil },
 		"it has no key in " + nodestep.CAKeyFile:    func(n *rotation.Node) { n.Report.CAKey = "" },
 		"is the key of no CA":                       func(n *rotation.Node) { n.Report.CAKey = "0123" },
-		"it signs with another CA":                  func(n *rotation.Node) { *n = *controlPlane("n2", second.Certificate) },
+		"it signs with another key":                 func(n *rotation.Node) { *n = *controlPlane("n2", second.Certificate) },
 		"its kube-controller-manager does not sign": func(n *rotation.Node) { n.Report.Files[0].Flags = nil },
 		"it is a worker, and has":                   func(n *rotation.Node) { n.ControlPlane = false },
 		"its --requestheader-client-ca-file": func(n *rotation.Node) {
 			n.Report.Files[0].Flags = append(n.Report.Files[0].Flags, "requestheader-client-ca-file")
+		},
+		"signs service-account tokens with the CA's key": func(n *rotation.Node) {
+			n.Report.Roots = map[string]nodereport.Root{string(nodestep.AccountKey): {Key: n.Report.CAKey}}
 		},
 		"its --etcd-certfile": func(n *rotation.Node) {
 			n.Report.Files = append(n.Report.Files, nodereport.File{Flags: []string{"etcd-certfile"}, Certificate: &etcdClient})
@@ -65,7 +70,7 @@ func TestPresentCA(t *testing.T) {
 	} {
 		nodes := []*rotation.Node{controlPlane("cp1", ca.Certificate), controlPlane("n2", ca.Certificate)}
 		spoil(nodes[1])
-		_, err := PresentCA(t.Context(), clusterOn(api), nodes)
+		_, err := r.Present(t.Context(), nodes)
 		expect.Error(t, err, "n2: ", want)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/credkeeper/credkeeper/internal/rotation"
 )
 
-// Source is the ConfigMap from which credkeeper publishes the root CA.
-type Source struct {
+// source is the ConfigMap from which credkeeper publishes the root CA.
+type source struct {
 	name cache.ObjectName
 	key  string
 	// feedsClusterInfo is set if the daemon also keeps cluster-info equal to the source.
@@ -21,16 +21,16 @@ type Source struct {
 }
 
 // String says who publishes the root CA. It works on nil.
-func (s *Source) String() string {
+func (s *source) String() string {
 	if s == nil {
 		return "kube-controller-manager"
 	}
 	return "credkeeper, from the ConfigMap " + s.name.String()
 }
 
-// FindSource returns nil if kube-controller-manager publishes the root CA, and fails if the driver could not have a
+// findSource returns nil if kube-controller-manager publishes the root CA, and fails if the driver could not have a
 // new bundle published.
-func FindSource(kubeadm *rotation.Kubeadm, daemons []rotation.Daemon) (*Source, error) {
+func findSource(kubeadm *rotation.Kubeadm, daemons []rotation.Daemon) (*source, error) {
 	for _, daemon := range daemons {
 		flag := func(name string) string { return rotation.Flag(daemon.Container, name) }
 		switch {
@@ -40,7 +40,7 @@ func FindSource(kubeadm *rotation.Kubeadm, daemons []rotation.Daemon) (*Source, 
 				"have it publish from a ConfigMap, with rootCA.configMap", daemon.Name)
 		case flag("root-ca-configmap") != "":
 			name, err := cache.ParseObjectName(flag("root-ca-configmap"))
-			return &Source{
+			return &source{
 				name: name,
 				key:  cmp.Or(flag("root-ca-configmap-key"), "ca.crt"),
 				feedsClusterInfo: slices.ContainsFunc(daemon.Container.Args, func(arg string) bool {

@@ -12,7 +12,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 )
 
-func findSource(kcmArgs string, daemonArgs ...string) (*Source, error) {
+func sourceOf(kcmArgs string, daemonArgs ...string) (*source, error) {
 	kcm := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "kcm-cp1", Labels: map[string]string{"component": "kube-controller-manager"}},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Command: strings.Fields(kcmArgs)}}},
@@ -21,7 +21,7 @@ func findSource(kcmArgs string, daemonArgs ...string) (*Source, error) {
 	for _, args := range daemonArgs {
 		daemons = append(daemons, rotation.Daemon{Name: "a/credkeeper", Container: corev1.Container{Args: strings.Fields(args)}})
 	}
-	return FindSource(&rotation.Kubeadm{Pods: []corev1.Pod{kcm}}, daemons)
+	return findSource(&rotation.Kubeadm{Pods: []corev1.Pod{kcm}}, daemons)
 }
 
 func TestWhoPublishesTheRootCA(t *testing.T) {
@@ -41,11 +41,11 @@ func TestWhoPublishesTheRootCA(t *testing.T) {
 		{"--controllers=*,-root-ca-certificate-publisher-controller", nil, "kcm-cp1 does not publish the root CA"},
 		{"--controllers deployment", nil, "kcm-cp1 does not publish the root CA"},
 	} {
-		if got := fmt.Sprintln(findSource(test.kcm, test.daemons...)); !strings.Contains(got, test.want) {
+		if got := fmt.Sprintln(sourceOf(test.kcm, test.daemons...)); !strings.Contains(got, test.want) {
 			t.Errorf("%+v: got %s", test, got)
 		}
 	}
-	source, err := findSource(off, "--root-ca-configmap=a/b --root-ca-configmap-key=bundle.pem")
+	source, err := sourceOf(off, "--root-ca-configmap=a/b --root-ca-configmap-key=bundle.pem")
 	expect.NoError(t, err)
 	expect.Equal(t, "key", source.key, "bundle.pem")
 }

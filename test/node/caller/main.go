@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,16 +31,20 @@ type client struct {
 
 func main() {
 	account := flag.String("account", "/var/run/secrets/kubernetes.io/serviceaccount", "The directory with ca.crt and token.")
+	readsTokenOnce := flag.Bool("read-token-once", false, "Read the account's token only at the start.")
 	rereads := flag.Bool("reread", false, "Read the account's CA for each call, and not only at the start.")
 	kubeconfig := flag.String("kubeconfig", "", "A kubeconfig of kubeadm's to read once, in place of the account.")
+	resource := flag.String("path", "/api", "What to get.")
+	written := flag.String("written", "", "Create a ConfigMap in each call, and append to this file those that were acknowledged.")
 	interval := flag.Duration("interval", 250*time.Millisecond, "The pause between two calls.")
 	path := flag.String("log", "", "The file for the outcomes.")
 	flag.Parse()
-	out, err := os.OpenFile(*path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-	if err != nil {
-		log.Fatal(err)
-	}
+	out := openLog(*path)
 	c := client{server: "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))}
+	call := func() error { return c.call(http.MethodGet, *resource, "") }
+	if *written != "" {
+		call = c.writer(openLog(*written))
+	}
 	if *kubeconfig != "" {
 		if err := c.readKubeconfig(*kubeconfig); err != nil {
 			log.Fatal(err)
@@ -51,12 +56,34 @@ func main() {
 		if c.ca == nil || *rereads {
 			c.ca = reread(filepath.Join(*account, "ca.crt"), c.ca)
 		}
-		c.token = reread(filepath.Join(*account, "token"), c.token)
+		if c.token == nil || !*readsTokenOnce {
+			c.token = reread(filepath.Join(*account, "token"), c.token)
+		}
 		outcome := "ok"
-		if err := c.call(); err != nil {
+		if err := call(); err != nil {
 			outcome = fmt.Sprint("failed ", time.Now().Format(time.TimeOnly), " ", err)
 		}
 		_, _ = fmt.Fprintln(out, outcome)
+	}
+}
+
+func openLog(path string) *os.File {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return file
+}
+
+// writer returns a call that creates a ConfigMap, and notes its name once the API server has acknowledged it.
+func (c *client) writer(written *os.File) func() error {
+	return func() error {
+		name := fmt.Sprint("write-", time.Now().UnixNano())
+		err := c.call(http.MethodPost, "/api/v1/namespaces/default/configmaps", `{"metadata": {"name": "`+name+`"}}`)
+		if err == nil {
+			_, err = fmt.Fprintln(written, name)
+		}
+		return err
 	}
 }
 
@@ -100,13 +127,14 @@ func (c *client) readKubeconfig(path string) error {
 	return err
 }
 
-func (c *client) call() error {
+func (c *client) call(method, path, body string) error {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(c.ca)
-	request, err := http.NewRequest(http.MethodGet, c.server+"/api", nil)
+	request, err := http.NewRequest(method, c.server+path, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
+	request.Header.Set("Content-Type", "application/json")
 	if c.token != nil {
 		request.Header.Set("Authorization", "Bearer "+string(c.token))
 	}
@@ -116,7 +144,7 @@ func (c *client) call() error {
 		return err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		return errors.New(response.Status)
 	}
 	return nil

@@ -1,4 +1,4 @@
-# What a rotation must not break: a pod that rereads its CA, one that reads it once, and a legacy token.
+# What a rotation must not break: a pod that rereads its CA and its token, one that reads them once, and a legacy token.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: rereads}
@@ -7,7 +7,7 @@ spec:
   template:
     metadata:
       labels: {app: rereads}
-      annotations: {credkeeper.dev/reloads-ca: "true"}
+      annotations: {credkeeper.dev/reloads-ca: "true", credkeeper.dev/reloads-token: "true"}
     spec:
       containers:
         - name: caller
@@ -28,7 +28,7 @@ spec:
       containers:
         - name: caller
           image: localhost/caller:1
-          args: [-log=/calls/reads-once]
+          args: [-read-token-once, -log=/calls/reads-once]
           volumeMounts: [{name: calls, mountPath: /calls}]
       volumes: [{name: calls, hostPath: {path: /var/log/calls, type: DirectoryOrCreate}}]
 ---

@@ -14,26 +14,32 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/auditlog"
-	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/jwt"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
+	"github.com/credkeeper/credkeeper/internal/rotation/accountkey"
 	"github.com/credkeeper/credkeeper/internal/rotation/check"
 	"github.com/credkeeper/credkeeper/options"
 )
 
-const long = `Check whether the next step of a rotation of the cluster's CA is safe. Name that
-step with --before:
+const long = `Check whether the next step is safe in a rotation of the cluster's CA, or of its
+service-account key. Name that step with --before:
 
-  switch   giving the API servers certificates from the new CA
-  drop     removing the old CA from what is published
-  finish   declaring the rotation over
+  switch    giving the API servers certificates from the new CA, or the new key to sign with
+  reissue   replacing the tokens of the old key, which a CA does not have
+  drop      removing the old CA or key from what is trusted
+  finish    declaring the rotation over
 
 It prints each namespace, workload, node, kubeconfig or certificate that is not
 ready, with the fix, and exits with 0 only if the step is safe. Where there is no
-evidence the answer is unknown, and not safe. It only reads, and needs no daemon.
+evidence the answer is unknown, and not safe. It stores nothing, and needs no daemon.
+To see which key an API server signs with, it requests a token of ten minutes that no
+server accepts.
 
 It knows a node by its report: see "credkeeper node report". It knows what is kept
 outside the cluster only by --kubeconfig-file and --audit-log.`
@@ -47,13 +53,16 @@ const example = `  # Wait for up to 10 minutes until everything trusts the new C
     --audit-log cp-1/audit.log --audit-log cp-2/audit.log
 
   # Check that nothing trusts the old CA any more, leaving out the nodes.
-  credkeeper check-rotation --new-ca new.crt --old-ca old.crt --before finish --ignore nodes`
+  credkeeper check-rotation --new-ca new.crt --old-ca old.crt --before finish --ignore nodes
+
+  # See who still has a token from another key than the new service-account key.
+  credkeeper check-rotation --new-service-account-key new.pub --before drop`
 
 // NewCommand returns the subcommand.
 func NewCommand(version string) *cobra.Command {
 	return cli.NewCommand(version, &cobra.Command{
 		Use:     "check-rotation",
-		Short:   "Say whether the next step of a CA rotation is safe",
+		Short:   "Say whether the next step of a rotation is safe",
 		Long:    long,
 		Example: example,
 	}, &checkOptions{})
@@ -63,11 +72,10 @@ type checkOptions struct {
 	clusters cli.ClusterFlags
 	output   cli.Format
 
-	// question gets its step and its CAs in Validate, from the next three fields.
-	question           check.Question
-	before             string
-	newCAFile          string
-	oldCAFile          string
+	// question gets its step and its credentials in Validate.
+	question check.Question
+	before   string
+	credentials
 	auditLogs          auditlog.Logs
 	apiServerAddresses string
 	timeout            time.Duration
@@ -76,26 +84,25 @@ type checkOptions struct {
 func (o *checkOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	rotation := sections.FlagSet("rotation")
 	rotation.StringVar(&o.before, "before", "",
-		"The next step: switch the API servers' certificates, drop the old CA, or finish. Required.")
-	rotation.StringVar(&o.newCAFile, "new-ca", "", "The PEM file of the new CA alone. Required.")
-	rotation.StringVar(&o.oldCAFile, "old-ca", "",
-		"The PEM file of the old CA. With it, --before=finish objects only to that CA, "+
-			"and without it to every CA but the new one.")
+		"The next step: switch, reissue, drop or finish. Required.")
+	o.credentials.addFlags(rotation)
 
 	checks := sections.FlagSet("check")
 	checks.DurationVar(&o.question.Settle, "settle", 2*time.Minute,
 		"How long the kubelets may take to deliver a changed ConfigMap.")
+	checks.DurationVar(&o.question.JWKSSettle, "jwks-settle", time.Hour, cli.JWKSSettleUsage)
 	checks.StringArrayVar(&o.question.KubeconfigFiles, "kubeconfig-file", nil,
 		"A kubeconfig to check. May be repeated.")
 	checks.StringArrayVar(&o.auditLogs.Paths, "audit-log", nil,
 		"An API server's audit log, plain or gzipped, or - for the standard input. "+
-			"It shows who still calls with an old certificate. May be repeated.")
+			"It shows who still calls with an old certificate or token. May be repeated.")
 	checks.DurationVar(&o.question.MaxReportAge, "max-report-age", 24*time.Hour,
 		"How long a node's report counts as evidence.")
 	checks.BoolVar(&o.question.ProviderManagedNodes, "provider-managed-nodes", false,
 		"Trust the nodes that have no report and were created during the rotation, as a cloud provider's are.")
+	names := check.CheckNames(nodestep.ClusterCA, nodestep.AccountKey)
 	checks.StringSliceVar(&o.question.Ignore, "ignore", nil,
-		"The checks to waive, among "+strings.Join(check.CheckNames(), ", ")+".")
+		"The checks to waive, among "+strings.Join(names, ", ")+".")
 	checks.DurationVar(&o.timeout, "timeout", 0, "How long to wait for the step to become safe; 0 looks once.")
 	options.AddAPIServerAddressesFlag(checks, &o.apiServerAddresses)
 
@@ -110,10 +117,17 @@ func (o *checkOptions) Validate([]string, *pflag.FlagSet) error {
 	if err := o.clusters.ValidateAddresses(o.apiServerAddresses); err != nil {
 		return err
 	}
-	var errs []error
+	errs := []error{o.credentials.load(&o.question)}
 	o.question.Before = check.Step(o.before)
-	if !slices.Contains([]check.Step{check.Switch, check.Drop, check.Finish}, o.question.Before) {
-		errs = append(errs, errors.New("--before: use switch, drop or finish"))
+	switch {
+	case o.question.Kind == nodestep.AccountKey && o.question.Before == check.Reissue:
+	case o.question.Before == check.Reissue:
+		errs = append(errs, errors.New("--before: only the service-account key has that step: use switch, drop or finish"))
+	case !slices.Contains([]check.Step{check.Switch, check.Drop, check.Finish}, o.question.Before):
+		errs = append(errs, errors.New("--before: use switch, drop or finish, or for the service-account key reissue"))
+	}
+	if o.question.JWKSSettle < 0 {
+		errs = append(errs, errors.New("--jwks-settle: use 0 or more"))
 	}
 	if o.question.Settle < 0 || o.timeout < 0 {
 		errs = append(errs, errors.New("--settle and --timeout: use 0 or more"))
@@ -128,32 +142,7 @@ func (o *checkOptions) Validate([]string, *pflag.FlagSet) error {
 			errs = append(errs, fmt.Errorf("--audit-log: %w", err))
 		}
 	}
-	return errors.Join(append(errs, o.question.ValidateIgnore(), o.loadCAs())...)
-}
-
-// loadCAs puts the new and the old CA into the question, and names all that is wrong with their files.
-func (o *checkOptions) loadCAs() error {
-	var errs []error
-	load := func(flag, path string) *bundle.Bundle {
-		loaded, err := bundle.Load(path)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("--%s: %w", flag, err))
-		}
-		return loaded
-	}
-	question := &o.question
-	if o.newCAFile == "" {
-		errs = append(errs, errors.New("--new-ca: name the new CA's PEM file"))
-	} else {
-		question.NewCA = load("new-ca", o.newCAFile)
-	}
-	if o.oldCAFile != "" {
-		question.OldCA = load("old-ca", o.oldCAFile)
-	}
-	if question.NewCA != nil && question.OldCA != nil && question.NewCA.Contains(question.OldCA) {
-		errs = append(errs, errors.New("--new-ca: it holds the old CA too: name a file with the new one alone"))
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, o.question.ValidateIgnore(o.question.Kind))...)
 }
 
 func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
@@ -167,10 +156,16 @@ func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
 	}
 	// The checklist has all that matters, and client-go would log that an API version is deprecated.
 	ctx = klog.NewContext(ctx, logr.Discard())
+	if o.question.Kind == nodestep.AccountKey {
+		if err := refuseExternalSigner(ctx, target); err != nil {
+			return err
+		}
+	}
 	report := o.waitUntilSafe(ctx, env.ErrOut, check.Clients{
 		Clients:        target.InventoryClients(prober),
 		Cluster:        target.Cluster,
 		OwnCertificate: target.Config.CertData,
+		OwnKey:         jwt.OriginIn([]byte(target.Config.BearerToken)).KeyID,
 		Home:           o.homeOf(ctx, env.Factory, target),
 	})
 
@@ -182,6 +177,16 @@ func (o *checkOptions) Run(ctx context.Context, env cli.Env) error {
 		return fmt.Errorf("it is not safe to %s: see %s", step, failingChecks(report))
 	}
 	return nil
+}
+
+// refuseExternalSigner fails if an API server's pod shows such a signer. Not every cluster shows those pods.
+func refuseExternalSigner(ctx context.Context, target *cli.Clients) error {
+	apiServers := metav1.ListOptions{LabelSelector: "component=kube-apiserver"}
+	pods, err := target.Core.Pods(metav1.NamespaceSystem).List(ctx, apiServers)
+	if err != nil {
+		return nil
+	}
+	return accountkey.CheckNoExternalSigner(pods.Items)
 }
 
 // homeOf returns the cluster whose Secrets may hold kubeconfigs for the target, or nil if that is the target itself.

@@ -62,7 +62,7 @@ type stepOptions struct {
 func (o *stepOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	addRootFlag(sections.FlagSet("node"), &o.root)
 	sections.FlagSet("rotation").StringVar(&o.encoded, "request", "",
-		"What the driver has printed for this node. It holds the CAs, and any key is sealed to the node.")
+		"What the driver has printed for this node. It holds public keys, and any private key is sealed to the node.")
 }
 
 func (o *stepOptions) Validate(args []string, _ *pflag.FlagSet) (err error) {
@@ -75,7 +75,7 @@ func (o *stepOptions) Validate(args []string, _ *pflag.FlagSet) (err error) {
 	}
 	o.step = nodestep.Step(args[0])
 	if o.encoded == "" {
-		return errors.New("--request: copy the whole command that `credkeeper rotate ca --manual` prints")
+		return errors.New("--request: copy the whole command that `credkeeper rotate --manual` prints")
 	}
 	if o.request, err = nodestep.Decode(o.encoded); err != nil {
 		return fmt.Errorf("--request: %w", err)

@@ -14,7 +14,7 @@ func TestStepRefusesBadInput(t *testing.T) {
 		args []string
 		want string
 	}{
-		{[]string{request}, "name one step: report, trust"},
+		{[]string{request}, "name one step: report, snapshot, trust"},
 		{[]string{"trus", request}, "name one step"},
 		{[]string{"trust", "drop", request}, "name one step"},
 		{[]string{"trust"}, "--request: copy the whole command"},

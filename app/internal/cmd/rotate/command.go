@@ -22,6 +22,9 @@ const long = `Replace a root credential of a kubeadm cluster while the cluster r
 const example = `  # Replace the cluster's CA.
   credkeeper rotate ca --dir ~/rotation --image registry.example.com/credkeeper:v1
 
+  # Replace all four root credentials.
+  credkeeper rotate all --dir ~/rotation --image registry.example.com/credkeeper:v1
+
   # See from any machine how far that has come.
   credkeeper rotate status`
 
@@ -32,7 +35,7 @@ func NewCommand(version string) *cobra.Command {
 		Short:   "Replace a root credential of a kubeadm cluster",
 		Long:    long,
 		Example: example,
-	}, newCACommand(version), newStatusCommand(version))
+	}, append(rotatingCommands(version), newStatusCommand(version))...)
 }
 
 // kubeconfigFlags choose the cluster. A rotation has no home, so there is only one.

@@ -38,7 +38,7 @@ func (f *driverFlags) addFlags(sections *cliflag.NamedFlagSets) {
 	flags.StringVar(&f.dir, "dir", "",
 		"The directory for the new credential and for admin.conf. Give the same one to go on, or to undo. Required.")
 	flags.BoolVar(&f.undo, "undo", false, "Go back to the old credential. This works until the clean-up has begun.")
-	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before the switch and the drop.")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "Answer yes to each question, such as those before the switch and the drop.")
 	cli.AddDryRunFlag(flags, &f.dryRun)
 
 	flags = sections.FlagSet("node")
@@ -54,7 +54,7 @@ func (f *driverFlags) addFlags(sections *cliflag.NamedFlagSets) {
 	flags.BoolVar(&f.runner.RestartWorkloads, "restart-workloads", false,
 		"Restart the Deployments, StatefulSets and DaemonSets that a gate names.")
 	flags.DurationVar(&f.question.Settle, "settle", 2*time.Minute,
-		"How long the kubelets may take to deliver a changed ConfigMap.")
+		"How long a change may take to reach the pods that read it.")
 	flags.StringArrayVar(&f.question.KubeconfigFiles, "kubeconfig-file", nil,
 		"A kubeconfig that the gates wait for you to update. May be repeated.")
 	flags.StringArrayVar(&f.auditLogs.Paths, "audit-log", nil,
@@ -63,6 +63,9 @@ func (f *driverFlags) addFlags(sections *cliflag.NamedFlagSets) {
 	flags.StringSliceVar(&f.question.Ignore, "ignore", nil,
 		"The checks to waive, as in check-rotation. With nodes, the rotation goes on without nodes that are down.")
 	options.AddAPIServerAddressesFlag(flags, &f.apiServerAddresses)
+	flags.Lookup("api-server-addresses").Usage = "The API servers that the gates ask. " +
+		"Give host:port separated by commas, 'endpoints' for the addresses of the Service kubernetes, " +
+		"or 'none' for the kubeconfig's address alone. Defaults to endpoints if all of those answer."
 	f.kubeconfigFlags.addFlags(sections)
 }
 
@@ -77,8 +80,8 @@ func (f *driverFlags) validate() error {
 	refuse(strings.HasPrefix(f.dir, "~"), "--dir: the shell has not expanded the ~: write it as --dir ~/NAME")
 	refuse(f.runner.Parallel < 1, "--parallel: use 1 or more")
 	refuse(f.question.Settle < 0, "--settle: use 0 or more")
+	refuse(f.question.JWKSSettle < 0, "--jwks-settle: use 0 or more")
 	refuse(f.runner.Manual && f.runner.Image != "", "--image: with --manual no pods are started: leave one of them out")
-	errs = append(errs, f.question.ValidateIgnore())
 	if len(f.auditLogs.Paths) > 0 {
 		f.auditLogs.Stdin = os.Stdin
 		f.question.AuditLogs = &f.auditLogs
@@ -120,7 +123,7 @@ type prompt struct {
 }
 
 func (p prompt) confirm(ctx context.Context, question string) error {
-	cli.Say(p.out, "The checks have passed. %s [y/N]", question)
+	cli.Say(p.out, "%s [y/N]", question)
 	// A read cannot be cancelled, so it is left behind when the operator presses Ctrl-C.
 	answers := make(chan string, 1)
 	go func() {

@@ -15,8 +15,9 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
+	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/rotation"
-	"github.com/credkeeper/credkeeper/internal/rotation/clusterca"
+	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 )
 
 const statusLong = `Show how far each node has come in the rotation that is under way, who is driving
@@ -99,7 +100,8 @@ type nodeStatus struct {
 }
 
 func (s *statusReport) fill(ctx context.Context, c rotation.Cluster, record *rotation.Record) error {
-	if record.Kind != clusterca.Kind {
+	underWay := rotationOf(&kind.Run{Kind: nodestep.Kind(record.Kind), Record: record, Cluster: c})
+	if underWay == nil {
 		return fmt.Errorf("a rotation of the kind %q is under way, which needs a newer credkeeper", record.Kind)
 	}
 	nodes, err := c.Nodes(ctx)
@@ -110,9 +112,11 @@ func (s *statusReport) fill(ctx context.Context, c rotation.Cluster, record *rot
 		return err
 	}
 	s.Kind, s.Undoing, s.Waiting = record.Kind, record.Undoing, record.Waiting
-	s.plan, err = (&clusterca.Rotation{Record: record, Cluster: c}).Plan()
+	s.plan, err = kind.Plan(underWay)
 	for _, node := range nodes {
-		s.Nodes = append(s.Nodes, statusOf(s.plan, node))
+		if s.plan.Covers(node) {
+			s.Nodes = append(s.Nodes, statusOf(s.plan, node))
+		}
 	}
 	return err
 }
@@ -172,36 +176,5 @@ func (s statusReport) WriteTable(table *cli.Table) {
 			reported = duration.HumanDuration(s.now.Sub(node.Reported)) + " ago"
 		}
 		table.Row(append(row, reported, next)...)
-	}
-}
-
-// planReport is what a dry run prints.
-type planReport struct {
-	plan  rotation.Plan
-	nodes []*rotation.Node
-	// isUnderWay is set if the nodes' reports can tell what is done.
-	isUnderWay bool
-	notes      []string
-}
-
-// WriteTable implements cli.Report.
-func (p planReport) WriteTable(table *cli.Table) {
-	table.Row("PHASE", "GATE", "NODES", "WHAT")
-	for _, phase := range p.plan {
-		var pending []*rotation.Node
-		for _, node := range p.nodes {
-			if phase.Covers(node) && (!p.isUnderWay || statusOf(p.plan, node).Phases[phase.Name()] != "done") {
-				pending = append(pending, node)
-			}
-		}
-		gate := "-"
-		if phase.Gate != nil {
-			gate = phase.Gate.Name
-		}
-		table.Row(phase.Name(), gate, cmp.Or(rotation.Abridge(pending), "done"), phase.Help)
-	}
-	table.Row()
-	for _, note := range p.notes {
-		table.Row(note)
 	}
 }

@@ -1,6 +1,7 @@
 package connection
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 
@@ -25,6 +26,7 @@ func (c *Connection) sendOnce(request *http.Request, as newconn.Identity) (*http
 	if as.CA != nil {
 		config.CAData, config.CAFile, config.Insecure = []byte(*as.CA), "", false
 	}
+	config.ServerName = cmp.Or(as.ServerName, config.ServerName)
 	config.Dial = c.tracked(config.Dial)
 	reads := c.reads
 	if reads == nil {

@@ -82,9 +82,29 @@ func TestDryRunPrintsThePlan(t *testing.T) {
 	expectNoChange(t, c, dir)
 }
 
+func TestAllRefusesAnExternalEtcdUnlessThatIsSkipped(t *testing.T) {
+	c, dir := startKubeadm(t), filepath.Join(t.TempDir(), "rotation")
+	c.Put(&corev1.ConfigMap{ObjectMeta: system(rotation.KubeadmConfigMap), Data: map[string]string{
+		rotation.KubeadmConfigKey: "etcd: {external: {endpoints: [https://etcd.invalid]}}",
+	}})
+	_, err := rotate(t, c, "all", "--dir="+dir, "--image=a")
+	expect.Error(t, err, "etcd is external, at https://etcd.invalid", "could not tell which keys")
+	output, err := rotate(t, c, "all", "--dir="+dir, "--dry-run", "--skip=etcd-ca,service-account-key")
+	expect.NoError(t, err)
+	expectOutput(t, output, "The front-proxy CA: PHASE", "The cluster CA: PHASE")
+	expectNoChange(t, c, dir)
+
+	_, err = rotate(t, c, "all", "--dir="+dir, "--skip=etcd")
+	expect.Error(t, err, `no rotation "etcd"`)
+	_, err = rotate(t, c, "all", "--dir="+dir, "--skip=etcd-ca,front-proxy-ca,service-account-key,ca")
+	expect.Error(t, err, "nothing to rotate")
+}
+
 func TestRefusalsComeBeforeAnyChange(t *testing.T) {
 	underWay := startKubeadm(t)
-	underWay.Put(&corev1.ConfigMap{ObjectMeta: system(rotation.ObjectName), Data: map[string]string{"id": "abc"}})
+	underWay.Put(&corev1.ConfigMap{ObjectMeta: system(rotation.ObjectName), Data: map[string]string{"kind": "ca", "id": "abc"}})
+	ofEtcd := startKubeadm(t)
+	ofEtcd.Put(&corev1.ConfigMap{ObjectMeta: system(rotation.ObjectName), Data: map[string]string{"kind": "etcd-ca"}})
 	for _, test := range []struct {
 		cluster    *clitest.Cluster
 		flag, want string
@@ -93,6 +113,7 @@ func TestRefusalsComeBeforeAnyChange(t *testing.T) {
 		{startKubeadm(t), "--yes", "--image: no credkeeper is installed"},
 		{startKubeadm(t), "--undo --manual", "holds no rotation"},
 		{startKubeadm(t), "--undo --dry-run", "no rotation is under way"},
+		{ofEtcd, "--image=a", "finish or undo it with `credkeeper rotate etcd-ca`"},
 		{underWay, "--image=a", "another rotation is under way"},
 	} {
 		dir := filepath.Join(t.TempDir(), "rotation")
@@ -109,7 +130,7 @@ func TestStatus(t *testing.T) {
 	expectOutput(t, output, "No rotation is under way.")
 
 	record := &corev1.ConfigMap{ObjectMeta: system(rotation.ObjectName), Data: map[string]string{
-		"kind": "ca", "old": testcert.NewCA(t, "old").PEM, "new": testcert.NewCA(t, "new").PEM, "waiting": "trust on cp1",
+		"kind": "ca", "id": "abc", "old": testcert.NewCA(t, "old").PEM, "new": testcert.NewCA(t, "new").PEM, "waiting": "trust on cp1",
 	}}
 	c.Put(record)
 	output, err = rotate(t, c, "status")
