@@ -266,6 +266,7 @@ spec:
         app.kubernetes.io/name: credkeeper
       annotations:
         credkeeper.dev/reloads-ca: "true"
+        credkeeper.dev/reloads-token: "true"
     spec:
       serviceAccountName: credkeeper
       automountServiceAccountToken: true

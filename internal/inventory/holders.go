@@ -121,7 +121,7 @@ func (inv *Inventory) addHolder(ctx context.Context, h holder) {
 		inv.add(h.source, credential.Location, credential)
 	}
 	for _, found := range stores {
-		if (!found.loose || hasLooseCredential) && !inv.options.SkipTrustStores {
+		if (!found.loose || hasLooseCredential || inv.options.BareCAs) && !inv.options.SkipTrustStores {
 			inv.TrustStores = append(inv.TrustStores, TrustStore{
 				Source:   h.source,
 				Location: h.location(found.key),

@@ -79,6 +79,8 @@ type Options struct {
 	CAs []*x509.Certificate
 	// KeyIDs count as the cluster's own service-account keys, even if no API server has them any more.
 	KeyIDs []string
+	// BareCAs has a CA count as a trust store even in an object that has no credential.
+	BareCAs bool
 	// SkipTrustStores saves the memory of those in Secrets and ConfigMaps, for a caller that lists only credentials.
 	SkipTrustStores bool
 	// Handshakes is how often an address is asked for its certificate. It defaults to apiservers.Thorough.

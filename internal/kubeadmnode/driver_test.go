@@ -43,6 +43,7 @@ func (m *machine) bareRequest(d direction) nodestep.Request {
 	from, to := m.cas(d)
 	return nodestep.Request{
 		Node: "w1", Rotation: rotationID, Kind: m.kind, From: m.rootOf(from).DER(), To: m.rootOf(to).DER(),
+		Members: 1 + len(strings.Fields(m.others)),
 	}
 }
 

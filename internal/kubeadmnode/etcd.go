@@ -72,19 +72,41 @@ type memberList struct {
 	}
 }
 
+// callEtcd calls a method of etcd that takes no arguments, and decodes the answer.
+func callEtcd[Answer any](ctx context.Context, h host, config *rest.Config, method string) (answer Answer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	reply, err := h.post(ctx, config, method)
+	if err == nil {
+		defer reply.Close()
+		err = json.NewDecoder(reply).Decode(&answer)
+	}
+	if err != nil {
+		return answer, fmt.Errorf("calling etcd's %s: %w", method, err)
+	}
+	return answer, nil
+}
+
+// listMembers fails if etcd has other members than the driver knows of. Such a member would be left with the old CA.
+func (r *stepRun) listMembers(ctx context.Context, own *rest.Config) (memberList, error) {
+	list, err := callEtcd[memberList](ctx, r.host, own, "/v3/cluster/member/list")
+	if err == nil && len(list.Members) != r.request.Members {
+		var names []string
+		for _, member := range list.Members {
+			names = append(names, member.Name)
+		}
+		err = fmt.Errorf("etcd's members are %q, and the driver has counted %d control planes: "+
+			"remove any member that has no control plane, and run the driver again", names, r.request.Members)
+	}
+	return list, err
+}
+
 // checkOtherMembers fails unless the others have a quorum. Among fewer than three members they never have one,
 // which the operator has agreed to, and then all of them must be healthy.
 func (r *stepRun) checkOtherMembers(ctx context.Context, own *rest.Config) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*requestTimeout)
-	defer cancel()
-	reply, err := r.host.post(ctx, own, "/v3/cluster/member/list")
+	list, err := r.listMembers(ctx, own)
 	if err != nil {
-		return fmt.Errorf("listing its members: %w", err)
-	}
-	defer reply.Close()
-	var list memberList
-	if err := json.NewDecoder(reply).Decode(&list); err != nil || len(list.Members) == 0 {
-		return errors.New("it has not listed its members")
+		return err
 	}
 	var voters, healthy int
 	var failures []error

@@ -29,6 +29,7 @@ type etcdCluster struct {
 	others string
 	// cutsSnapshot ends a snapshot before its hash.
 	cutsSnapshot bool
+	size         uint64
 }
 
 func (m *machine) etcdHealth(config *rest.Config) error {
@@ -53,6 +54,9 @@ func (m *machine) post(_ context.Context, _ *rest.Config, path string) (io.ReadC
 		reply += fmt.Sprintf(`, {"ID": "2", "name": %q, "clientURLs": [%s], "isLearner": %t}`, state, urls, state == "learner")
 	}
 	reply += "]}"
+	if strings.HasSuffix(path, "/status") {
+		reply = fmt.Sprintf(`{"dbSize": "%d"}`, m.size)
+	}
 	if strings.HasSuffix(path, "/snapshot") {
 		chunk := func(blob []byte) string {
 			return `{"result": {"blob": "` + base64.StdEncoding.EncodeToString(blob) + `"}}` + "\n"
@@ -88,10 +92,24 @@ func TestAMemberRestartsOnlyWhileTheOthersHaveAQuorum(t *testing.T) {
 	}
 }
 
+func TestMembersThatTheDriverHasNotCountedStopAStep(t *testing.T) {
+	for _, others := range []string{"healthy", "healthy healthy healthy"} {
+		m := rotating(t, nodestep.EtcdCA)
+		request := m.bareRequest(forward)
+		m.others = others
+		for _, step := range []nodestep.Step{nodestep.Snapshot, nodestep.Trust} {
+			expect.Error(t, m.tryRequest(step, request), "the driver has counted 3 control planes")
+			expect.Equal(t, "restarted", slices.Contains(m.events, "TERM etcd"), false)
+		}
+	}
+}
+
 func TestOnlyAWholeSnapshotIsKept(t *testing.T) {
 	m := rotating(t, nodestep.EtcdCA)
 	before, name := m.disk(), m.bareRequest(forward).SnapshotFile()
-	m.cutsSnapshot = true
+	m.size = 1 << 60
+	expect.Error(t, m.try(forward, nodestep.Snapshot), "MiB free, and a snapshot takes")
+	m.size, m.cutsSnapshot = 1, true
 	expect.Error(t, m.try(forward, nodestep.Snapshot), "has not sent the whole snapshot")
 	expect.Equal(t, "the disk", m.disk(), before)
 

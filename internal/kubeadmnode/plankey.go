@@ -143,7 +143,8 @@ func (r keyRun) conclude(ctx context.Context, step nodestep.Step) error {
 	}
 	return await(ctx, patience, func() error {
 		if lack := r.UnmetInFiles(step, r.Report(r.request.Node)); lack != "" {
-			return fmt.Errorf("the kubelet has been restarted, and yet %s: see the kubelet's log, or delete that pod", lack)
+			return fmt.Errorf("the kubelet has been restarted, and yet %s: "+
+				"see the kubelet's log, or delete that pod", lack)
 		}
 		return nil
 	})

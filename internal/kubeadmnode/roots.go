@@ -41,7 +41,8 @@ func (s *survey) describeRoots(report *nodereport.Report) {
 	}
 	report.Rotation = &nodereport.Rotation{Interrupted: s.root.mayExist(journalFile)}
 	report.Rotation.SealingKey, _ = nodestep.Offer(s.root.sealingKey(), held...) // A node may have no such key.
-	names, _ := s.root.list(stateDir)                                            // Without them no driver claims the files.
+	// If the names cannot be read, no driver takes the files for its own.
+	names, _ := s.root.list(stateDir)
 	for _, name := range names {
 		if id, isCopies := strings.CutPrefix(name, replacedPrefix); isCopies {
 			report.Rotation.IDs = append(report.Rotation.IDs, id)

@@ -12,6 +12,8 @@ import (
 	"path"
 	"strings"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
@@ -41,6 +43,12 @@ func (r *stepRun) takeSnapshot(ctx context.Context) error {
 	if err := await(ctx, patience, func() error { return r.host.get(ctx, config, "/health") }); err != nil {
 		return fmt.Errorf("etcd at %s does not work: %w", config.Host, err)
 	}
+	if _, err := r.listMembers(ctx, config); err != nil {
+		return err
+	}
+	if err := r.checkRoom(ctx, config); err != nil {
+		return err
+	}
 	reply, err := r.host.post(ctx, config, "/v3/maintenance/snapshot")
 	if err != nil {
 		return fmt.Errorf("asking etcd for a snapshot: %w", err)
@@ -54,6 +62,27 @@ func (r *stepRun) takeSnapshot(ctx context.Context) error {
 		}
 		return errors.Join(copySnapshot(file, reply), file.Sync(), file.Close())
 	})
+}
+
+// checkRoom fails unless as much stays free as the snapshot takes, since the disk is usually etcd's own.
+func (r *stepRun) checkRoom(ctx context.Context, config *rest.Config) error {
+	type status struct {
+		Size uint64 `json:"dbSize,string"`
+	}
+	database, err := callEtcd[status](ctx, r.host, config, "/v3/maintenance/status")
+	if err != nil {
+		return err
+	}
+	dir := nodestep.SnapshotDir
+	for !r.root.mayExist(dir) {
+		dir = path.Dir(dir)
+	}
+	free, err := freeBytes(r.root.local(r.root.target(dir)))
+	if err == nil && free/2 < database.Size {
+		err = fmt.Errorf("%s has %d MiB free, and a snapshot takes %d MiB: free twice that, or mount a disk at %s",
+			dir, free>>20, database.Size>>20, nodestep.SnapshotDir)
+	}
+	return err
 }
 
 // copySnapshot decodes etcd's stream of chunks. The last chunk is the SHA-256 of those before it.

@@ -32,3 +32,10 @@ func tryLock(dir *os.File) error {
 
 // inRoot has a program see a directory as its "/".
 func inRoot(dir string) *syscall.SysProcAttr { return &syscall.SysProcAttr{Chroot: dir} }
+
+// freeBytes returns how much may still be written to the file system of a directory.
+func freeBytes(dir string) (uint64, error) {
+	var system syscall.Statfs_t
+	err := syscall.Statfs(dir, &system)
+	return system.Bavail * uint64(system.Bsize), err
+}

@@ -18,3 +18,5 @@ func copyOwner(*os.File, fs.FileInfo) error { return errors.ErrUnsupported }
 func tryLock(*os.File) error { return errors.ErrUnsupported }
 
 func inRoot(string) *syscall.SysProcAttr { return nil }
+
+func freeBytes(string) (uint64, error) { return 0, errors.ErrUnsupported }

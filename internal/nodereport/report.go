@@ -43,8 +43,16 @@ type Report struct {
 	PodTokens []PodTokens `json:"podTokens,omitempty"`
 	// EtcdSnapshots are the paths of the snapshots that rotations have taken.
 	EtcdSnapshots []string `json:"etcdSnapshots,omitempty"`
+	// Step is set in the report that a step publishes at its end.
+	Step *Step `json:"step,omitempty"`
 	// Rotation is set while a rotation keeps files on the node.
 	Rotation *Rotation `json:"rotation,omitempty"`
+}
+
+// Step is the outcome of `credkeeper node step`. The files do not show it, since a step also proves what it has done.
+type Step struct {
+	Name   string `json:"name"`
+	Failed bool   `json:"failed,omitempty"`
 }
 
 // Root is the public half of a root credential.

@@ -54,6 +54,11 @@ func SignsTokens(file nodereport.File) bool {
 	return slices.Contains(file.Flags, SigningKeyFlag) || slices.Contains(file.Flags, LegacySigningKeyFlag)
 }
 
+// LacksTrust implements Goal.
+func (m KeyMove) LacksTrust(report *nodereport.Report) bool {
+	return slices.ContainsFunc(m.Verifiers(report), func(file nodereport.File) bool { return !hasKeyID(file, m.To) })
+}
+
 // StalePods implements Goal.
 func (m KeyMove) StalePods(report *nodereport.Report) []string {
 	return stalePods(report, m.holdsEither)

@@ -73,6 +73,8 @@ func (k Kind) KeyIn(report *nodereport.Report) string {
 type Goal interface {
 	// Unmet says what a node still lacks of a step, or returns "".
 	Unmet(Step, *nodereport.Report) string
+	// LacksTrust reports whether any file by which the node verifies is without the credential that takes over.
+	LacksTrust(*nodereport.Report) bool
 	// StalePods returns the static pods that have not started since a file of the rotation changed.
 	StalePods(*nodereport.Report) []string
 }

@@ -139,6 +139,11 @@ func (m Move) Outgoing(step Step, report *nodereport.Report) []nodereport.File {
 	})
 }
 
+// LacksTrust implements Goal.
+func (m Move) LacksTrust(report *nodereport.Report) bool {
+	return slices.ContainsFunc(m.Bundles(report), func(file nodereport.File) bool { return !hasKey(file, m.To) })
+}
+
 // StalePods implements Goal.
 func (m Move) StalePods(report *nodereport.Report) []string { return stalePods(report, m.Concerns) }
 

@@ -54,9 +54,14 @@ type Request struct {
 	Back bool `json:"back,omitempty"`
 	// SealedKey is To's private key, sealed to this node. It is empty where the node needs no key, or has the key.
 	SealedKey []byte `json:"sealedKey,omitempty"`
+	// Members is how many members the driver takes etcd to have. Below three, the operator has agreed to an outage.
+	Members int `json:"members,omitempty"`
 	// Snapshot is the Unix time after which a snapshot of etcd is named.
 	Snapshot int64 `json:"snapshot,omitempty"`
 }
+
+// FewestWithoutOutage is how many members etcd needs to keep its quorum while one restarts.
+const FewestWithoutOutage = 3
 
 // SnapshotDir holds the snapshots of etcd.
 const SnapshotDir = "/var/lib/credkeeper-snapshots"

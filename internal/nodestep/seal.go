@@ -15,7 +15,8 @@ import (
 	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
-// A new private key travels through the API in a pod's spec, so it is sealed with HPKE to a key that never leaves the node.
+// A new private key travels through the API in a pod's spec, so it is sealed with HPKE to a key that never leaves
+// the node.
 
 const (
 	sealInfo    = "credkeeper: a root credential's private key"
@@ -35,6 +36,7 @@ func NewSealingKey() ([]byte, error) {
 
 // Offer returns the public half of a sealing key, signed with the node's present root keys. Anyone who may edit a Node
 // can put a key in its report, and the signatures keep the driver from sealing to such a key.
+// They do not stop a thief of a root key who can still reach the API.
 func Offer(sealingKey []byte, rootKeys ...crypto.Signer) (*nodereport.SealingKey, error) {
 	key, err := kem().NewPrivateKey(sealingKey)
 	if err != nil {

@@ -139,7 +139,8 @@ func (r *Runner) obstaclesIn(report check.Report, behind []*Node) (checks string
 			case item.Restart != nil && r.RestartWorkloads:
 				obstacles = append(obstacles, obstacle{item.Name, item.Problem, "wait for its restart"})
 			case item.Refill != nil && r.RefillLegacyTokens:
-				const fix = "wait for kube-controller-manager to sign it anew"
+				const fix = "wait for kube-controller-manager to sign it anew. " +
+					"If the old token comes back, stop the tool that writes it, and run this again"
 				obstacles = append(obstacles, obstacle{item.Name, item.Problem, fix})
 			default:
 				obstacles = append(obstacles, obstacle{item.Name, item.Problem, item.Fix})

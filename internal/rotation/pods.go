@@ -114,6 +114,7 @@ func (p podExecutor) run(ctx context.Context, j job) error {
 // awaitPod waits for a step's pod to end, and returns the step's error.
 func (r *Runner) awaitPod(ctx context.Context, pod *corev1.Pod) error {
 	began := time.Now()
+	lastUp := began
 	for {
 		var node *Node
 		var current *corev1.Pod
@@ -126,6 +127,10 @@ func (r *Runner) awaitPod(ctx context.Context, pod *corev1.Pod) error {
 		switch {
 		case err == nil && current.Status.Phase == corev1.PodSucceeded:
 			return nil
+		case err == nil && !node.Down:
+			lastUp = time.Now()
+		// A control plane's kubelet may call only its own API server, and is silent while the step restarts that.
+		case err == nil && node.ControlPlane && hasBegunChange(current) && time.Since(lastUp) < proofLimit:
 		case node != nil && node.Down:
 			return r.nodeWentDown(current)
 		case err != nil:
@@ -140,9 +145,15 @@ func (r *Runner) awaitPod(ctx context.Context, pod *corev1.Pod) error {
 	}
 }
 
+// hasBegunChange reports whether a step that changes its node has started. pod may be nil.
+func hasBegunChange(pod *corev1.Pod) bool {
+	return pod != nil && pod.Status.StartTime != nil &&
+		!slices.Contains(pod.Spec.Containers[0].Args, string(nodestep.Report))
+}
+
 // nodeWentDown tells a node that was already gone from one that its step may have broken.
 func (r *Runner) nodeWentDown(pod *corev1.Pod) error {
-	if pod == nil || pod.Status.StartTime == nil || slices.Contains(pod.Spec.Containers[0].Args, string(nodestep.Report)) {
+	if !hasBegunChange(pod) {
 		return errNodeDown
 	}
 	return errors.New("the node went down during its step: see its kubelet's log. " +

@@ -11,10 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
+	"github.com/credkeeper/credkeeper/internal/rotation/check"
 )
 
 // ObjectName is the name of a rotation's ConfigMap and Lease in kube-system.
-const ObjectName = "credkeeper-rotation"
+const ObjectName = check.RecordName
 
 // Record is what the cluster keeps of the rotation that is under way. It holds only public facts. What is done is
 // never taken from here, but from looking.
@@ -69,7 +70,10 @@ func (c Cluster) Record(ctx context.Context) (*Record, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	record := &Record{Undoing: configMap.Data["undoing"] == "true", Unproven: strings.Fields(configMap.Data["unproven"])}
+	record := &Record{
+		Undoing:  configMap.Data["undoing"] == "true",
+		Unproven: strings.Fields(configMap.Data["unproven"]),
+	}
 	for key, field := range record.fields() {
 		*field = configMap.Data[key]
 	}

@@ -145,6 +145,9 @@ func (r *Runner) Run(ctx context.Context, record *Record, plan Plan) error {
 	}
 }
 
+// Forget deletes a record of which the nodes show nothing.
+func (r *Runner) Forget(ctx context.Context) error { return r.cluster.deleteRecord(ctx) }
+
 // work makes a change, after recording how far the rotation has come.
 func (r *Runner) work(ctx context.Context, plan Plan, next decision, clusterUnmet string) error {
 	phase := plan[next.phase]

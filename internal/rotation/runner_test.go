@@ -42,6 +42,8 @@ type stage struct {
 	done, fails, said []string
 	// breaks is a step after which its node is not Ready.
 	breaks string
+	// failsProof is a step that changes the files, and then fails.
+	failsProof string
 }
 
 func onStage(t *testing.T, test func(*testing.T, *stage)) {
@@ -102,6 +104,7 @@ func (s *stage) step(name string, step nodestep.Step) error {
 	}
 	report := *s.reportOf(s.disks[name])
 	report.Node, report.Taken, report.Published = name, time.Now(), time.Now()
+	report.Step = &nodereport.Step{Name: string(step), Failed: line == s.failsProof}
 	encoded, err := report.Encode()
 	ready := fakeapi.Get(s.Server, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}).Status.Conditions[0].Status
 	if line == s.breaks {
@@ -282,16 +285,55 @@ func TestUndoStopsAtAWorkerThatItWouldLockOut(t *testing.T) {
 	})
 }
 
+// obey has each command run that a manual run prints.
+func (s *stage) obey() {
+	s.options.Manual = true
+	s.options.Say = func(line string) {
+		if _, command, isCommand := strings.Cut(line, "credkeeper node step "); isCommand {
+			step, encoded, _ := strings.Cut(command, " --request=")
+			request, _ := nodestep.Decode(encoded)
+			go func() { _ = s.step(request.Node, nodestep.Step(step)) }()
+		}
+	}
+}
+
+func TestManualStepThatFailsAfterItsChangesIsNotDone(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		s.obey()
+		s.failsProof = "drop cp1"
+		for range 2 {
+			expect.Error(t, s.drive(), "cp1: its step has failed")
+		}
+		s.failsProof = ""
+		expect.NoError(t, s.drive())
+	})
+}
+
+func TestAControlPlaneMayFallSilentDuringItsStep(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		s.Intercept(func(request fakeapi.Request) (runtime.Object, error) {
+			pod, isPod := request.Object.(*corev1.Pod)
+			if !isPod || pod.Spec.NodeName != "cp1" || pod.Spec.Containers[0].Args[2] != "trust" {
+				return s.runPod(request)
+			}
+			pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(metav1.Now())}
+			s.setReady("cp1", corev1.ConditionUnknown)
+			ended := pod.DeepCopy()
+			time.AfterFunc(90*time.Second, func() {
+				s.setReady("cp1", corev1.ConditionTrue)
+				_, _ = s.runPod(fakeapi.Request{Object: ended})
+				ended.Namespace = metav1.NamespaceSystem
+				s.Put(ended)
+			})
+			return nil, nil
+		})
+		expect.NoError(t, s.drive())
+	})
+}
+
 func TestManualRunPrintsEachCommandAndStartsNoPod(t *testing.T) {
 	onStage(t, func(t *testing.T, s *stage) {
-		s.options.Manual = true
-		s.options.Say = func(line string) {
-			if _, command, isCommand := strings.Cut(line, "credkeeper node step "); isCommand {
-				step, encoded, _ := strings.Cut(command, " --request=")
-				request, _ := nodestep.Decode(encoded)
-				go func() { _ = s.step(request.Node, nodestep.Step(step)) }()
-			}
-		}
+		s.obey()
 		expect.NoError(t, s.drive())
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -20,8 +20,6 @@ type job struct {
 	node    *Node
 	step    nodestep.Step
 	request nodestep.Request
-	// isDone reports whether a node, as it is seen later, shows that the job has been done.
-	isDone func(*Node) bool
 }
 
 // executor gets a job done on its node.
@@ -37,6 +35,14 @@ func (j job) command() []string {
 	return []string{"node", "step", string(j.step), "--request=" + j.request.Encode()}
 }
 
+// isShownBy reports whether a node, as it is seen later, has published the job's outcome.
+func (j job) isShownBy(later *Node) bool {
+	if !hasReportedSince(j.node, later) {
+		return false
+	}
+	return j.step == nodestep.Report || (later.Report.Step != nil && later.Report.Step.Name == string(j.step))
+}
+
 // reportsAtOnce is how many nodes report at once. A report restarts nothing, so --parallel need not hold it back.
 const reportsAtOnce = 20
 
@@ -47,7 +53,6 @@ func (r *Runner) refresh(ctx context.Context, phase Phase, nodes []*Node) error 
 			node:    node,
 			step:    nodestep.Report,
 			request: nodestep.Request{Version: r.Version, Node: node.Name},
-			isDone:  func(later *Node) bool { return hasReportedSince(node, later) },
 		})
 	})
 }
@@ -78,8 +83,7 @@ func (r *Runner) runStep(ctx context.Context, phase Phase, nodes []*Node) error 
 		if phase.Step == nodestep.Renew {
 			approver.Go(func() { r.approveRequests(approving, node) })
 		}
-		isDone := func(later *Node) bool { return hasReportedSince(node, later) && phase.Lack(later) == "" }
-		err = r.executor.run(ctx, job{node: node, step: phase.Step, request: request, isDone: isDone})
+		err = r.executor.run(ctx, job{node: node, step: phase.Step, request: request})
 		stopApproving()
 		approver.Wait()
 		if err == nil {
@@ -154,9 +158,12 @@ func (m manualExecutor) run(ctx context.Context, j job) error {
 		later, err := m.cluster.node(ctx, j.node.Name)
 		switch {
 		case err != nil: // The step may be restarting the API server.
-		case j.isDone(later):
+		case j.isShownBy(later) && j.step != nodestep.Report && later.Report.Step.Failed:
+			return errors.New("its step has failed: see what that printed on the node, and run this again")
+		case j.isShownBy(later):
 			return nil
-		case later.Down:
+		// A control plane's kubelet may be silent while the step restarts its API server.
+		case later.Down && (!later.ControlPlane || j.step == nodestep.Report):
 			return errNodeDown
 		}
 		if err := pause(ctx, waitInterval); err != nil {

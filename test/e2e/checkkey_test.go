@@ -48,7 +48,7 @@ func TestCheckRotationFollowsAKeyThatIsRotatedByOtherMeans(t *testing.T) {
 
 	assert.Equal(t, "blocked", s.statuses(t, 1, before("finish")...)["keys"])
 	s.RestartWithKeys(t, next)
-	s.statuses(t, 0, before("finish")...)
+	assert.Contains(t, s.output(t, 0, s.config, before("finish", "check-rotation")...), "accept the old key for as long as they have it")
 	require.ErrorContains(t, harness.CallAnew(t.Context(), s.WithToken(token), "/api"), "provide credentials")
 
 	for _, request := range s.Requests(t, harness.Query{User: "operator"}) {

@@ -92,16 +92,20 @@ func TestRotateAll(t *testing.T) {
 	})
 
 	c.step("no member restarts while another is away", func() {
+		// cp3's kubelet calls its own API server, which needs its own member.
 		cp3.run("mv /etc/kubernetes/manifests/etcd.yaml ~")
-		cp3.await("! pgrep -x etcd")
-		cp1.await("! kubectl get endpointslice kubernetes | grep " + cp3.address())
+		cp1.await("kubectl get node cp3 | grep NotReady")
 		member := cp1.run("pgrep -x etcd")
 		running = laptop.startDriver(rotateAll)
+		running.awaitLine(" +cp3: is down")
+		// Now the driver sees nothing wrong, and only cp1 finds the member to be away.
+		const cut = " INPUT -s 192.0.2.1 -p tcp --dport 2379 -j REJECT"
+		cp3.run("iptables -A" + cut + "; mv ~/etcd.yaml /etc/kubernetes/manifests")
 		running.awaitLine("sign +cp1 ")
 		cp1.await("grep 'waiting for the other members' /var/log/pods/kube-system_credkeeper-sign*/step/*.log")
 		w4.awaitCalls(writer)
 		assert.Equal(c.t, member, cp1.run("pgrep -x etcd"))
-		cp3.run("mv ~/etcd.yaml /etc/kubernetes/manifests")
+		cp3.run("iptables -D" + cut)
 	})
 
 	c.step("the driver is killed in the third rotation, whose drop waits for a stored token", func() {
@@ -144,6 +148,12 @@ func TestRotateAll(t *testing.T) {
 			for key in $(cd `+laptop.home()+`/loot; find -name '*.key'); do if cmp $key `+laptop.home()+`/loot/$key; then exit 1; fi; done`)
 		cp1.run(`kubectl -n kube-system get configmap extension-apiserver-authentication \
 			-o jsonpath='{.data.requestheader-client-ca-file}' | cmp - /etc/kubernetes/pki/front-proxy-ca.crt`)
+	})
+
+	c.step("the same command takes out an old CA that a restore has brought back", func() {
+		cp1.run(`both=$(cat /etc/kubernetes/pki/front-proxy-ca.crt ` + laptop.home() + `/loot/front-proxy-ca.crt | jq -Rs)
+			kubectl -n kube-system patch configmap extension-apiserver-authentication -p '{"data": {"requestheader-client-ca-file": '"$both}}"`)
+		assert.Regexp(c.t, "(?s)as after a restore.*drop +cluster.*finds nothing of the old keys", laptop.startDriver(rotateAll).awaitExit("0"))
 	})
 
 	c.step("a renewal and a reboot of each node work", func() {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
@@ -23,7 +24,7 @@ type Rotation struct{ *kind.Run }
 
 // Forward implements kind.Rotation.
 func (r Rotation) Forward() rotation.Plan {
-	drop := r.Gate(check.Drop, "Every token from the old key will be refused, such as one in a CI system. "+
+	drop := r.gateAfterSwitch(check.Drop, "Every token from the old key will be refused, such as one in a CI system. "+
 		"Drop the old key?")
 	// A pod may have got an old token since its node's last report.
 	drop.NeedsNewReports = true
@@ -32,15 +33,15 @@ func (r Rotation) Forward() rotation.Plan {
 			Help:              "have the API servers accept both keys",
 			ControlPlanesOnly: true,
 		}),
-		r.Phase(nodestep.Sign, rotation.Phase{
+		r.switching(r.Phase(nodestep.Sign, rotation.Phase{
 			Help:              "have the API servers and kube-controller-manager sign with the new key",
 			ControlPlanesOnly: true,
 			Gate: r.Gate(check.Switch, "Whatever verifies tokens by itself must have the new key, such as Vault. "+
 				"Sign with the new key?"),
-		}),
+		})),
 		r.Phase(nodestep.Reissue, rotation.Phase{
 			Help: "restart the kubelets, which gives their pods tokens from the new key",
-			Gate: r.Gate(check.Reissue, ""),
+			Gate: r.gateAfterSwitch(check.Reissue, ""),
 		}),
 		r.Phase(nodestep.Drop, rotation.Phase{
 			Help:              "stop accepting the old key",
@@ -52,26 +53,38 @@ func (r Rotation) Forward() rotation.Plan {
 }
 
 // Check implements kind.Rotation.
-func (r Rotation) Check(ctx context.Context, kubeadm *rotation.Kubeadm) ([]string, error) {
-	if err := CheckNoExternalSigner(kubeadm.Component("kube-apiserver")); err != nil {
+func (r Rotation) Check(ctx context.Context, kubeadm *rotation.Kubeadm) (notes []string, err error) {
+	apiServers := kubeadm.Component("kube-apiserver")
+	if err := CheckNoExternalSigner(apiServers); err != nil {
 		return nil, err
 	}
-	if r.Record != nil {
-		return nil, nil // A step may be restarting an API server.
-	}
-	issuer, err := check.Issuer(ctx, r.Clients.Config)
-	if err == nil {
-		_, err = tokentrial.ReadKeys(ctx, r.Clients.Config)
-	}
+	issuer, err := r.readIssuer(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("the gates could not tell which keys an API server accepts (%w): "+
-			"give it an https URL as its first --service-account-issuer", err)
+		return nil, err
 	}
-	if check.IsDefaultIssuer(issuer) {
-		return nil, nil
+	if len(apiServers) == 1 {
+		notes = append(notes, "There is one API server, so the API will be away at each of its three restarts.")
 	}
-	return []string{fmt.Sprintf("The issuer is %s, so outsiders may hold a copy of the keys. "+
-		"The switch waits %v for them, which is --jwks-settle.", issuer, r.Question.JWKSSettle)}, nil
+	if !check.IsDefaultIssuer(issuer) {
+		notes = append(notes, fmt.Sprintf("The issuer is %s, so outsiders may hold a copy of the keys. "+
+			"The switch waits %v for them, which is --jwks-settle.", issuer, r.Question.JWKSSettle))
+	}
+	return notes, nil
+}
+
+// readIssuer also makes sure that the API server shows its keys.
+func (r Rotation) readIssuer(ctx context.Context) (issuer string, err error) {
+	err = rotation.Persist(ctx, func() (err error) {
+		if issuer, err = check.Issuer(ctx, r.Clients.Config); err == nil {
+			_, err = tokentrial.ReadKeys(ctx, r.Clients.Config)
+		}
+		if apierrors.IsNotFound(err) || errors.Is(err, tokentrial.ErrNoKeys) {
+			return rotation.Refusal("the gates could not tell which keys an API server accepts, since it shows no " +
+				"/openid/v1/jwks: give it an https URL as its first --service-account-issuer")
+		}
+		return err
+	})
+	return issuer, err
 }
 
 // CheckNoExternalSigner fails if one of some API servers has another program sign its tokens.

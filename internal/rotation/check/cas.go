@@ -125,10 +125,14 @@ func (i *inspection) checkNewCA(context.Context) ([]Item, error) {
 		for _, ca := range ends {
 			names.Insert(inventory.NameOfCA(ca.Subject.String(), certfacts.Key(ca)))
 		}
+		fix := "name a file with the new CA alone, or, if all of these are new, name the old CA in --old-ca"
+		if i.OldCA != nil {
+			fix = "name a file with the new CA alone, or correct --old-ca, whose CA kube-system does not trust"
+		}
 		return []Item{{
 			Name:    "--new-ca",
 			Problem: "holds several CAs, so the old one may be among them: " + strings.Join(sets.List(names), ", "),
-			Fix:     "name a file with the new CA alone, or, if all of these are new, name the old CA in --old-ca",
+			Fix:     fix,
 		}}, nil
 	}
 	return nil, nil

@@ -18,7 +18,7 @@ import (
 
 // This file checks the way from the API servers to the aggregated API servers, which know them by the front proxy's CA.
 
-const frontProxyCAs = metav1.NamespaceSystem + "/" + inventory.AuthenticationConfigMap + ", " + inventory.FrontProxyCAKey
+const frontProxyCAs = "kube-system/" + inventory.AuthenticationConfigMap + ", " + inventory.FrontProxyCAKey
 
 // checkFrontProxyCAs checks the ConfigMap from which aggregated API servers take that CA.
 func (i *inspection) checkFrontProxyCAs(ctx context.Context) ([]Item, error) {

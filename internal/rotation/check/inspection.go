@@ -43,6 +43,8 @@ func newInspection(ctx context.Context, clients Clients, question Question) *ins
 		KubeconfigFiles: question.KubeconfigFiles,
 		AuditLogs:       question.AuditLogs,
 		CAs:             question.NewCA.Certificates,
+		// Hardly anybody keeps a copy of these two but to verify with it.
+		BareCAs: question.Kind == nodestep.EtcdCA || question.Kind == nodestep.FrontProxyCA,
 	}
 	if question.OldCA != nil {
 		options.CAs = slices.Concat(options.CAs, question.OldCA.Certificates)

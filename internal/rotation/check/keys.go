@@ -77,6 +77,13 @@ func (i *inspection) checkKeys(ctx context.Context) ([]Item, error) {
 	if i.Before == Drop && keys.outgoing.Has(i.clients.OwnKey) {
 		i.warn("The token with which this command runs is from the old key. Replace it first.")
 	}
+	if i.Before == Finish {
+		// The switch has needed the issuer, and this is only a reminder.
+		if issuer, err := Issuer(ctx, i.clients.Config); err == nil && !IsDefaultIssuer(issuer) {
+			i.warn(fmt.Sprintf("Outsiders who verify the tokens of %s accept the old key for as long as they have it. "+
+				"If you publish the keys elsewhere, put /openid/v1/jwks there anew now.", issuer))
+		}
+	}
 	return keys.items, keys.err
 }
 
@@ -103,10 +110,11 @@ func signerOf(ctx context.Context, config *rest.Config) (keyID string, err error
 		return "", err
 	}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		Audiences:         []string{"credkeeper.dev/check-rotation"},
+		Audiences:         []string{"credkeeper-check-rotation"},
 		ExpirationSeconds: new(int64(shortestSeconds)),
 	}}
-	reply, err := client.ServiceAccounts(metav1.NamespaceSystem).CreateToken(ctx, "default", request, metav1.CreateOptions{})
+	accounts := client.ServiceAccounts(metav1.NamespaceSystem)
+	reply, err := accounts.CreateToken(ctx, "default", request, metav1.CreateOptions{})
 	if err != nil {
 		return "", fmt.Errorf("requesting a token for kube-system/default: %w", err)
 	}
@@ -142,7 +150,7 @@ func Issuer(ctx context.Context, config *rest.Config) (string, error) {
 	var discovery struct{ Issuer string }
 	content, err := getRaw(ctx, config, path)
 	if err == nil && (json.Unmarshal(content, &discovery) != nil || discovery.Issuer == "") {
-		err = errors.New("it names no issuer")
+		err = tokentrial.ErrNoKeys
 	}
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)

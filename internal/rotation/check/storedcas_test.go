@@ -34,6 +34,11 @@ func TestAStoredClientOfEtcdAtEachStep(t *testing.T) {
 		f.Put(prometheus())
 		f.expect()
 
+		bare := written("a", "bare", map[string]string{"ca.crt": old.PEM})
+		f.Put(bare, written("kube-system", RecordName, map[string]string{"old": old.PEM}))
+		f.expect("stored-cas blocked: a/bare (ConfigMap), ca.crt")
+		f.Remove(bare)
+
 		f.question.Before = Drop
 		f.expect("client-certificates blocked: a/etcd, tls.crt")
 		store(old.PEM+next.PEM, next)

@@ -25,7 +25,8 @@ func (i *inspection) isOldToken(ctx context.Context, credential *inventory.Crede
 // readTokens reads all places that may hold a token.
 func (i *inspection) readTokens(ctx context.Context) ([]*inventory.Credential, error) {
 	err := errors.Join(i.readStored(ctx), i.inventory.Read(ctx, inventory.Files), i.outgoingKeysErr(ctx))
-	_ = i.inventory.Read(ctx, inventory.AuditLogs) // It only adds the last use here, and checkTokenCallers reports a failure.
+	// The logs only add the last use here. checkTokenCallers reports a failure.
+	_ = i.inventory.Read(ctx, inventory.AuditLogs)
 	return i.inventory.List(), err
 }
 
@@ -49,7 +50,8 @@ func (i *inspection) describeOldToken(credential *inventory.Credential) string {
 	return problem
 }
 
-// checkLegacyTokens names each Secret whose legacy token is old. kube-controller-manager never signs one again by itself.
+// checkLegacyTokens names each Secret whose legacy token is old.
+// kube-controller-manager never signs one again by itself.
 func (i *inspection) checkLegacyTokens(ctx context.Context) (items []Item, err error) {
 	credentials, err := i.readTokens(ctx)
 	for _, credential := range credentials {

@@ -136,7 +136,9 @@ func (i *inspection) checkTokenReaders(ctx context.Context) (items []Item, err e
 func (i *inspection) checkPodTokens(ctx context.Context) (items []Item, err error) {
 	scan := i.scanTokenReaders(ctx)
 	for _, node := range i.nodes.all {
-		if report := node.evidence; report != nil && report.Published.After(scan.switched) {
+		// A report without any token may be from an earlier release, or may have missed the kubelet's directory.
+		report := node.evidence
+		if report != nil && report.Published.After(scan.switched) && len(report.PodTokens) > 0 {
 			items = append(items, i.oldTokensOn(ctx, node)...)
 			continue
 		}
@@ -146,7 +148,7 @@ func (i *inspection) checkPodTokens(ctx context.Context) (items []Item, err erro
 			if !node.Down {
 				fix += fmt.Sprintf(". Or wait %v, by when the kubelet has renewed them", remaining.Round(time.Second))
 			}
-			item := node.item(node.Name, "has no report since the switch, so its pods may have old tokens", fix)
+			item := node.item(node.Name, "has not reported its pods' tokens since the switch, so they may be old", fix)
 			item.unknown = true
 			items = append(items, item)
 		}

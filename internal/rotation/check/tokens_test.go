@@ -143,7 +143,9 @@ func TestAPodThatRereadsNeedsEvidenceOfItsNewToken(t *testing.T) {
 		f.Put(runningPod("rereads", rereadingToken))
 		f.reportTokens("new")
 		f.switchKeys()
-		f.expectText(f.expect("pod-tokens unknown: w1"), "pod-tokens", "no report since the switch", "wait 52m")
+		f.expectText(f.expect("pod-tokens unknown: w1"), "pod-tokens", "since the switch", "wait 52m")
+		f.Put(f.reporting(f.report("w1", f.old.PEM, f.old)))
+		f.expect("pod-tokens unknown: w1")
 		f.reportTokens("old")
 		time.Sleep(time.Minute)
 		f.expect("pod-tokens blocked: w1")
@@ -170,7 +172,7 @@ func TestCallersWhoseTokensAreOlderThanTheSwitch(t *testing.T) {
 		call := func(id, address string) {
 			log.add(user, `{"authentication.kubernetes.io/credential-id": ["JTI=`+id+`"]}`, address)
 		}
-		for id, address := range map[string]string{"1": "nightly", "2": "busy", "3": "renewed", "4": "ci", "5": "ci", "6": "stored"} {
+		for id, address := range map[string]string{"1": "nightly", "2": "busy", "3": "renewed", "4": "ci", "5": "ci", "6": "stored", "9": "proxy"} {
 			call(id, address)
 		}
 		log.add(user, "{}", "no-jti")
@@ -180,8 +182,15 @@ func TestCallersWhoseTokensAreOlderThanTheSwitch(t *testing.T) {
 		f.switchKeys()
 		call("2", "busy")
 		call("8", "renewed")
+		for _, id := range []string{"10", "9", "10"} {
+			call(id, "proxy")
+		}
 		f.Put(secret("stored", "token", f.token("new", "6")))
-		report := f.expect(fmt.Sprintf("callers blocked: %[1]s at busy %[1]s at nightly %[1]s at no-jti", user))
+		report := f.expect(fmt.Sprintf("callers blocked: %[1]s at busy %[1]s at nightly %[1]s at no-jti %[1]s at proxy", user))
 		f.expectWarning(report, user+" at ci has not called since the switch")
+
+		log.lines = ""
+		call("2", "busy")
+		f.expect("callers unknown: --audit-log")
 	})
 }

@@ -109,3 +109,6 @@ func (f fallback) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 	}
 }
+
+// WrappedRoundTripper lets client-go close the idle connections of the operator's own transport.
+func (f fallback) WrappedRoundTripper() http.RoundTripper { return f.own }

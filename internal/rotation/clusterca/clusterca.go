@@ -51,7 +51,7 @@ func (r *Rotation) Begin(context.Context, []*rotation.Node) (string, error) {
 }
 
 // Conclude implements kind.Rotation.
-func (r *Rotation) Conclude() (notes []string, err error) {
+func (r *Rotation) Conclude(context.Context) (notes []string, err error) {
 	if !r.Record.Undoing {
 		notes = []string{"Use " + r.Dir.File(adminFile) + " as your kubeconfig."}
 	}

@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 	"github.com/credkeeper/credkeeper/internal/pki"
@@ -18,10 +21,12 @@ import (
 	"github.com/credkeeper/credkeeper/internal/rotation/kind"
 )
 
-// The record names the node that takes the snapshot, and the Unix time after which its file is named.
+// The record names the node that takes the snapshot, and the Unix time after which its file is named. It also has the
+// number of members that the operator was last told of.
 const (
-	notedNode = "snapshot-node"
-	notedTime = "snapshot-time"
+	notedNode    = "snapshot-node"
+	notedTime    = "snapshot-time"
+	notedMembers = "members"
 )
 
 // Rotation implements kind.Rotation.
@@ -31,52 +36,75 @@ type Rotation struct{ *kind.Run }
 func (r Rotation) Forward() rotation.Plan {
 	return rotation.Plan{
 		r.snapshotPhase(),
-		r.Phase(nodestep.Trust, rotation.Phase{
+		r.phase(nodestep.Trust, rotation.Phase{
 			Help:              "have etcd and the API servers trust both CAs",
 			ControlPlanesOnly: true,
 		}),
-		r.Phase(nodestep.Sign, rotation.Phase{
+		r.phase(nodestep.Sign, rotation.Phase{
 			Help:              "renew the server, peer, health-check and API server's certificates from the new CA",
 			ControlPlanesOnly: true,
-			Gate:              r.Gate(check.Switch, "A client of etcd that lacks the new CA will be locked out. Switch etcd?"),
+			Gate: r.Gate(check.Switch, "A client of etcd that lacks the new CA will be locked out. "+
+				"Switch etcd?"),
 		}),
-		r.Phase(nodestep.Drop, rotation.Phase{
+		r.phase(nodestep.Drop, rotation.Phase{
 			Help:              "stop trusting the old CA",
 			ControlPlanesOnly: true,
-			Gate:              r.Gate(check.Drop, "etcd will refuse every certificate from the old CA. Drop the old CA?"),
+			Gate: r.Gate(check.Drop, "etcd will refuse every certificate from the old CA. "+
+				"Drop the old CA?"),
 		}),
 		r.CleanUp(),
 	}
 }
 
-// snapshot returns the node and the request for the snapshot. The node is empty before Begin.
-func (r Rotation) snapshot() (node string, request nodestep.Request) {
-	noted := cmp.Or(r.Record, &rotation.Record{}).Noted
-	request.Snapshot, _ = strconv.ParseInt(noted[notedTime], 10, 64) // Any name will do for the file.
-	return noted[notedNode], request
+// noted returns one value of the record, which is empty before Begin.
+func (r Rotation) noted(name string) string { return cmp.Or(r.Record, &rotation.Record{}).Noted[name] }
+
+// notedNumber is noted for a number. It is zero before Begin.
+func (r Rotation) notedNumber(name string) int64 {
+	number, _ := strconv.ParseInt(r.noted(name), 10, 64)
+	return number
 }
 
-func (r Rotation) snapshotPhase() rotation.Phase {
-	node, wanted := r.snapshot()
-	phase := r.Phase(nodestep.Snapshot, rotation.Phase{
-		Help:              "save a snapshot of etcd in " + nodestep.SnapshotDir + ", on one control plane",
-		ControlPlanesOnly: true,
-		Only:              node,
-	})
-	phase.Unmet = func(report *nodereport.Report) string {
-		// The operator may move the file elsewhere while the rotation goes on.
-		if kind.HasChangedNodes(r.Record) || slices.Contains(report.EtcdSnapshots, wanted.SnapshotFile()) {
-			return ""
-		}
-		return "to write: " + wanted.SnapshotFile()
-	}
+// phase adds what a node must know of etcd to each request.
+func (r Rotation) phase(step nodestep.Step, phase rotation.Phase) rotation.Phase {
+	phase = r.Phase(step, phase)
 	requestFor := phase.Request
 	phase.Request = func(node *rotation.Node) (nodestep.Request, error) {
 		request, err := requestFor(node)
-		request.Snapshot = wanted.Snapshot
+		request.Members, request.Snapshot = int(r.notedNumber(notedMembers)), r.notedNumber(notedTime)
 		return request, err
 	}
 	return phase
+}
+
+func (r Rotation) snapshotPhase() rotation.Phase {
+	phase := r.phase(nodestep.Snapshot, rotation.Phase{
+		Help:              "save a snapshot of etcd in " + nodestep.SnapshotDir + ", on one control plane",
+		ControlPlanesOnly: true,
+		Only:              r.noted(notedNode),
+		Cluster:           &rotation.ClusterWork{Unmet: r.checkSnapshotNode},
+	})
+	file := nodestep.Request{Snapshot: r.notedNumber(notedTime)}.SnapshotFile()
+	phase.Unmet = func(report *nodereport.Report) string {
+		// The operator may move the file elsewhere while the rotation goes on.
+		if kind.HasChangedNodes(r.Record) || slices.Contains(report.EtcdSnapshots, file) {
+			return ""
+		}
+		return "to write: " + file
+	}
+	return phase
+}
+
+// checkSnapshotNode keeps the snapshot from being skipped because its node was deleted. It never has work to do.
+func (r Rotation) checkSnapshotNode(ctx context.Context) (string, error) {
+	if kind.HasChangedNodes(r.Record) {
+		return "", nil
+	}
+	_, err := r.Cluster.CoreV1().Nodes().Get(ctx, r.noted(notedNode), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		err = rotation.Refusal(r.noted(notedNode) + " was to keep the snapshot, and is gone: run this again")
+	}
+	return "", err
 }
 
 // Check implements kind.Rotation.
@@ -85,21 +113,13 @@ func (r Rotation) Check(_ context.Context, kubeadm *rotation.Kubeadm) ([]string,
 		return nil, fmt.Errorf("etcd is external, at %s: rotate its CA with the tools that run it, "+
 			"and give `rotate all` --skip=%s", strings.Join(kubeadm.ExternalEtcd, ", "), nodestep.EtcdCA)
 	}
-	if warning := outageWarning(len(kubeadm.Component("etcd"))); warning != "" {
-		return []string{warning}, nil
+	if len(kubeadm.Component("etcd")) < nodestep.FewestWithoutOutage {
+		return []string{outageWarning}, nil
 	}
 	return nil, nil
 }
 
-// outageWarning is empty if the other members have a quorum while one restarts.
-func outageWarning(members int) string {
-	const fewestWithoutOutage = 3
-	if members >= fewestWithoutOutage {
-		return ""
-	}
-	return fmt.Sprintf("etcd has fewer than %d members, so the API will be away for a moment at each of their restarts.",
-		fewestWithoutOutage)
-}
+const outageWarning = "etcd has fewer than three members, so the API will be away for a moment at each restart."
 
 // Present implements kind.Rotation.
 func (r Rotation) Present(_ context.Context, nodes []*rotation.Node) (pki.Root, error) {
@@ -113,33 +133,34 @@ func (r Rotation) Present(_ context.Context, nodes []*rotation.Node) (pki.Root, 
 	})
 }
 
-// Begin implements kind.Rotation. It names a new snapshot, since one from an earlier try may be old.
+// Begin implements kind.Rotation.
 func (r Rotation) Begin(ctx context.Context, nodes []*rotation.Node) (question string, err error) {
-	if kind.HasChangedNodes(r.Record) {
-		return "", nil
-	}
-	now, err := r.Cluster.Now(ctx)
-	if err != nil {
-		return "", err
-	}
 	members := slices.DeleteFunc(slices.Clone(nodes), func(node *rotation.Node) bool { return !node.ControlPlane })
 	if len(members) == 0 {
 		return "", errors.New("no node has the label node-role.kubernetes.io/control-plane")
 	}
-	r.Record.Note(notedNode, members[0].Name)
-	r.Record.Note(notedTime, strconv.FormatInt(now.Unix(), 10))
-	if outageWarning(len(members)) != "" {
-		return "Restart each member three times, with the API away meanwhile?", nil
+	r.Record.Note(notedMembers, strconv.Itoa(len(members)))
+	if !kind.HasChangedNodes(r.Record) {
+		now, err := r.Cluster.Now(ctx)
+		if err != nil {
+			return "", err
+		}
+		r.Record.Note(notedNode, members[0].Name)
+		r.Record.Note(notedTime, strconv.FormatInt(now.Unix(), 10))
 	}
-	return "", nil
+	if len(members) < nodestep.FewestWithoutOutage && kind.CanUndo(r.Record) {
+		question = "Without a third member, the API is away at each of etcd's restarts. Go on?"
+	}
+	return question, nil
 }
 
-// Conclude implements kind.Rotation.
-func (r Rotation) Conclude() ([]string, error) {
-	node, request := r.snapshot()
-	if node == "" {
-		return nil, nil
+// Conclude implements kind.Rotation. It also names the snapshots of earlier tries.
+func (r Rotation) Conclude(ctx context.Context) (notes []string, err error) {
+	nodes, err := r.Cluster.Nodes(ctx)
+	for _, node := range nodes {
+		for _, file := range cmp.Or(node.Report, &nodereport.Report{}).EtcdSnapshots {
+			notes = append(notes, node.Name+" keeps the snapshot "+file+". It has all Secrets: delete it when you can.")
+		}
 	}
-	return []string{fmt.Sprintf("The snapshot from before is %s on %s. It has all Secrets: delete it when you can.",
-		request.SnapshotFile(), node)}, nil
+	return notes, err
 }

@@ -42,7 +42,8 @@ func (r Rotation) Forward() rotation.Plan {
 			Help:              "stop trusting and publishing the old CA",
 			ControlPlanesOnly: true,
 			Proof:             r.callAPIs,
-			Gate:              r.Gate(check.Drop, "Every certificate from the old CA will be refused. Drop the old CA?"),
+			Gate: r.Gate(check.Drop, "Every certificate from the old CA will be refused. "+
+				"Drop the old CA?"),
 			Cluster: r.Editing(func() []kind.ValueEdit {
 				return []kind.ValueEdit{r.DropFromAuthentication(inventory.FrontProxyCAKey)}
 			}),
@@ -64,6 +65,9 @@ func (r Rotation) Present(_ context.Context, nodes []*rotation.Node) (pki.Root, 
 
 // Begin implements kind.Rotation. An APIService that is broken now is not held against the rotation.
 func (r Rotation) Begin(ctx context.Context, _ []*rotation.Node) (string, error) {
+	if _, isNoted := r.Record.Noted[notedAPIs]; isNoted {
+		return "", nil
+	}
 	apis, err := check.AggregatedAPIs(ctx, r.Clients.Config)
 	var available []string
 	for _, api := range apis {

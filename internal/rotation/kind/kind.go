@@ -29,10 +29,10 @@ type Rotation interface {
 	Present(context.Context, []*rotation.Node) (pki.Root, error)
 	// Prepare fills the directory. If given is nil, it makes a new credential like the present one.
 	Prepare(present pki.Root, given *Next, now time.Time) error
-	// Begin is called before the first change to a node. It may return a question that the operator must agree to.
+	// Begin is called in each run, before any change. It may return a question that the operator must agree to.
 	Begin(context.Context, []*rotation.Node) (question string, err error)
 	// Conclude is called after the last phase, and returns what to tell the operator.
-	Conclude() (notes []string, err error)
+	Conclude(context.Context) (notes []string, err error)
 }
 
 // Run is what the phases of one rotation work with. To show a plan or its state, Kind, Record and Cluster are enough.
@@ -89,7 +89,7 @@ func (r *Run) Prepare(present pki.Root, given *Next, now time.Time) error {
 func (r *Run) Begin(context.Context, []*rotation.Node) (string, error) { return "", nil }
 
 // Conclude implements Rotation.
-func (r *Run) Conclude() ([]string, error) { return nil, nil }
+func (r *Run) Conclude(context.Context) ([]string, error) { return nil, nil }
 
 // CanUndo is false once the clean-up may have deleted the old private key.
 func CanUndo(record *rotation.Record) bool { return record.Reached != string(nodestep.CleanUp) }

@@ -124,6 +124,8 @@ func TestEtcdAsksBelowThreeMembersAndHasOneTakeTheSnapshot(t *testing.T) {
 	expect.Equal(t, "at first", lacks(), []string{"to write: " + nodestep.SnapshotDir + "/etcd-19700101-000000.db", ""})
 	r.Common().Record.Reached = "trust"
 	expect.Equal(t, "if the file is moved later", lacks(), []string{"", ""})
+	question, _ := r.Begin(t.Context(), nodes[:2])
+	expect.Equal(t, "asks in a later run, once a member is gone", question != "", true)
 }
 
 func TestAnUndoHasAGateOnlyWhereSomethingCouldBreak(t *testing.T) {
@@ -150,5 +152,34 @@ func TestAnUndoHasAGateOnlyWhereSomethingCouldBreak(t *testing.T) {
 			outline = append(outline, phase.Name())
 		}
 		expect.Equal(t, "from "+test.reached, strings.Join(outline, " "), test.want)
+	}
+}
+
+func TestARestoredRecordIsBroughtUpToTheNodes(t *testing.T) {
+	old := testcert.NewCA(t, "old").Certificate
+	r := rotationOf(nodestep.EtcdCA)
+	run := r.Common()
+	var err error
+	run.Dir, err = kind.OpenDir(t.TempDir(), run.Kind)
+	expect.NoError(t, err)
+	expect.NoError(t, r.Prepare(pki.RootOfCA(old), nil, time.Now()))
+	next := run.Dir.New.Certificate
+	for want, test := range map[string]struct {
+		signer, alsoTrusted *x509.Certificate
+		hasFiles            bool
+	}{
+		"trust true": {old, next, true}, "sign true": {next, old, true}, "drop true": {next, next, true},
+		"snapshot false": {next, next, false},
+	} {
+		run.Record = run.Dir.Record()
+		run.Record.Reached = "snapshot"
+		node := controlPlane("cp1", run.Kind, test.signer)
+		node.Report.Files[0].CAs = append(node.Report.Files[0].CAs, certfacts.Of(test.alsoTrusted, nil))
+		if test.hasFiles {
+			node.Report.Rotation = &nodereport.Rotation{IDs: []string{run.Record.ID}}
+		}
+		isUnderWay, err := kind.Reconcile(r, []*rotation.Node{node})
+		expect.NoError(t, err)
+		expect.Equal(t, "reached, and under way", fmt.Sprint(run.Record.Reached, " ", isUnderWay), want)
 	}
 }

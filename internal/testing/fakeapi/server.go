@@ -179,7 +179,7 @@ func parse(r *http.Request) (Request, error) {
 	if len(parts) > 2 && parts[0] == "namespaces" {
 		request.Namespace, parts = parts[1], parts[2:]
 	}
-	parts = append(parts, "", "")
+	parts = append(parts, "", "", "")
 	request.Resource, request.Name = strings.TrimSuffix(parts[0]+"/"+parts[2], "/"), parts[1]
 	request.Verb = map[string]string{"GET": "get", "POST": "create", "PUT": "update", "DELETE": "delete"}[r.Method]
 	switch {

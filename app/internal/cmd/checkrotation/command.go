@@ -73,9 +73,9 @@ type checkOptions struct {
 	output   cli.Format
 
 	// question gets its step and its credentials in Validate.
-	question check.Question
-	before   string
-	credentials
+	question           check.Question
+	before             string
+	credentials        credentials
 	auditLogs          auditlog.Logs
 	apiServerAddresses string
 	timeout            time.Duration

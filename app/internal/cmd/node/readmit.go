@@ -93,7 +93,7 @@ func (o *readmitOptions) Run(ctx context.Context, env cli.Env) error {
 	if err != nil {
 		return err
 	}
-	if err := publishPatiently(ctx, env.Factory, node, "", publishPatience); err != nil {
+	if err := publishPatiently(ctx, env.Factory, node, "", nil, publishPatience); err != nil {
 		return err
 	}
 	cli.Say(env.Out,

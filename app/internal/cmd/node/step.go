@@ -15,6 +15,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/internal/kubeadmnode"
+	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/nodestep"
 )
 
@@ -104,7 +105,8 @@ func (o *stepOptions) Run(ctx context.Context, env cli.Env) error {
 	if stepErr != nil || o.step == nodestep.Report {
 		patience = publishTimeout
 	}
-	if err := publishPatiently(ctx, env.Factory, node, o.request.Node, patience); stepErr != nil || err != nil {
+	outcome := &nodereport.Step{Name: string(o.step), Failed: stepErr != nil}
+	if err := publishPatiently(ctx, env.Factory, node, o.request.Node, outcome, patience); stepErr != nil || err != nil {
 		return cmp.Or(stepErr, err)
 	}
 	cli.Say(env.Out, "The step %s is done on %s, and its report is published.", o.step, o.request.Node)
@@ -135,12 +137,16 @@ func (o *stepOptions) resume(env cli.Env) error {
 const publishPatience = 2 * time.Minute
 
 // publishPatiently publishes a report with the kubelet's own credential, which proves that the node can get in.
+// step may be nil.
 func publishPatiently(
-	ctx context.Context, factory cli.Factory, node *kubeadmnode.Node, name string, patience time.Duration,
+	ctx context.Context, factory cli.Factory, node *kubeadmnode.Node, name string,
+	step *nodereport.Step, patience time.Duration,
 ) (err error) {
 	poller := cli.Poller{Timeout: patience, MinPause: time.Second, FinishLastAttempt: true}
 	poller.Until(ctx, func(ctx context.Context) bool {
-		err = new(reportOptions).publishReport(ctx, factory, node, node.Report(name))
+		report := node.Report(name)
+		report.Step = step
+		err = new(reportOptions).publishReport(ctx, factory, node, report)
 		return err == nil
 	})
 	if err != nil {

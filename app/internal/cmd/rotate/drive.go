@@ -57,7 +57,8 @@ func (d *driver) chooseNext(ctx context.Context, pending []kind.Rotation) (next 
 		if err != nil {
 			return err
 		}
-		at := slices.IndexFunc(pending, func(each kind.Rotation) bool { return each.Common().Dir.RecordFrom(nodes) != nil })
+		hasBegun := func(each kind.Rotation) bool { return each.Common().Dir.RecordFrom(nodes) != nil }
+		at := slices.IndexFunc(pending, hasBegun)
 		next = pending[max(at, 0)]
 		switch {
 		case at >= 0:
@@ -103,9 +104,8 @@ func (d *driver) prepare(ctx context.Context, pending []kind.Rotation, nodes []*
 // rotate carries out one rotation, or its undo.
 func (d *driver) rotate(ctx context.Context, k kind.Rotation) error {
 	run, began := k.Common(), time.Now()
-	var isOver bool
-	err := rotation.Drive(ctx, d.cluster, d.settings, func(ctx context.Context, runner *rotation.Runner) (err error) {
-		if isOver, err = d.resume(ctx, runner, k); err != nil || isOver {
+	err := rotation.Drive(ctx, d.cluster, d.settings, func(ctx context.Context, runner *rotation.Runner) error {
+		if err := d.resume(ctx, runner, k); err != nil || run.Record == nil {
 			return err
 		}
 		plan, err := kind.Plan(k)
@@ -117,10 +117,10 @@ func (d *driver) rotate(ctx context.Context, k kind.Rotation) error {
 	switch {
 	case err != nil && run.Record != nil && run.Record.Reached != "":
 		return errors.Join(err, errors.New("the rotation is not over: run the same command to go on"))
-	case err != nil || isOver:
+	case err != nil || run.Record == nil:
 		return err
 	}
-	notes, err := k.Conclude()
+	notes, err := k.Conclude(ctx)
 	if err != nil {
 		return err
 	}
@@ -128,70 +128,12 @@ func (d *driver) rotate(ctx context.Context, k kind.Rotation) error {
 	if d.undo {
 		d.say("The cluster is back on its old %s, after %v.", run.Kind.Title(), took)
 	} else {
-		d.say("The %s is rotated, after %v. What the old %s has signed is refused.", run.Kind.Title(), took, run.Kind.Noun())
+		d.say("The %s is rotated, after %v. The cluster refuses what the old %s has signed.",
+			run.Kind.Title(), took, run.Kind.Noun())
 		notes = append(notes, fmt.Sprintf("%s has the new private key: keep it safe, or delete it.", run.Dir))
 	}
 	d.sayEach(notes)
 	return nil
-}
-
-// resume sets the record to go on with. It reports whether there is nothing to do, and has then said so.
-func (d *driver) resume(ctx context.Context, runner *rotation.Runner, k kind.Rotation) (isOver bool, err error) {
-	run := k.Common()
-	// Another driver may have been at work until this one got the Lease.
-	underWay, err := d.readRecord(ctx)
-	switch {
-	case err != nil:
-		return false, err
-	case underWay != nil && underWay != k:
-		return false, errors.New("another driver has begun a rotation meanwhile: run this command again")
-	case underWay != nil && (d.undo || kind.HasChangedNodes(run.Record)):
-		run.Record.Turn(d.undo)
-		return false, nil
-	}
-	nodes, err := runner.Survey(ctx, k.Forward())
-	if err != nil {
-		return false, err
-	}
-	if run.Record == nil {
-		run.Record = run.Dir.RecordFrom(nodes)
-	}
-	if run.Record == nil {
-		if isOver, err = d.checkNotBegun(ctx, k, nodes); err != nil || isOver {
-			return isOver, err
-		}
-		run.Record = run.Dir.Record()
-		d.say("Rotating the %s from %s to %s.", run.Kind.Title(), run.Dir.Old, run.Dir.New.Root)
-		d.sayEach(d.notes[k])
-	}
-	run.Record.Turn(d.undo)
-	question, err := k.Begin(ctx, nodes)
-	if err == nil && question != "" && d.settings.Confirm != nil {
-		err = d.settings.Confirm(ctx, question)
-	}
-	return false, err
-}
-
-// checkNotBegun compares the directory with what the control planes have, while no rotation is under way.
-// It reports whether there is nothing to do, and has then said so.
-func (d *driver) checkNotBegun(ctx context.Context, k kind.Rotation, nodes []*rotation.Node) (isOver bool, err error) {
-	run := k.Common()
-	present, err := k.Present(ctx, nodes)
-	switch title := run.Kind.Title(); {
-	case err != nil:
-		return false, err
-	case present.SameKey(run.Dir.New.Root) && d.undo:
-		return false, errors.New("--undo: the rotation is over, and the old key is gone from the nodes")
-	case present.SameKey(run.Dir.New.Root):
-		d.say("The cluster already has the %s in %s. To rotate again, name another --dir.", title, run.Dir)
-		return true, nil
-	case !present.SameKey(run.Dir.Old):
-		return false, fmt.Errorf("--dir: %s is for another %s than this cluster's: name an empty directory", run.Dir, title)
-	case d.undo:
-		d.say("The cluster has its old %s, so there is nothing to undo.", title)
-		return true, nil
-	}
-	return false, nil
 }
 
 // printRemains says what the inventory still finds of the credentials that have been replaced.
@@ -203,7 +145,7 @@ func (d *driver) printRemains(ctx context.Context) error {
 	clients := d.rotations[0].Common().Clients.Clients
 	remains, err := kind.Remains(ctx, clients, d.question.KubeconfigFiles, replaced)
 	if len(remains) > 0 {
-		d.say("The inventory still finds these of the old keys. The cluster refuses them: replace or delete each.")
+		d.say("The inventory still finds these of the old keys. Replace or delete each:")
 	}
 	for _, credential := range remains {
 		d.say("  %s: %s %s", credential.Location, credential.Kind, credential.Identity)

@@ -38,7 +38,7 @@ func (f *driverFlags) addFlags(sections *cliflag.NamedFlagSets) {
 	flags.StringVar(&f.dir, "dir", "",
 		"The directory for the new credential and for admin.conf. Give the same one to go on, or to undo. Required.")
 	flags.BoolVar(&f.undo, "undo", false, "Go back to the old credential. This works until the clean-up has begun.")
-	flags.BoolVarP(&f.yes, "yes", "y", false, "Answer yes to each question, such as those before the switch and the drop.")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "Answer yes to each question, as before the switch and the drop.")
 	cli.AddDryRunFlag(flags, &f.dryRun)
 
 	flags = sections.FlagSet("node")

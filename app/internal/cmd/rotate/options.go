@@ -52,7 +52,8 @@ func (o *rotateOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 		flags = sections.FlagSet("gate")
 		flags.DurationVar(&o.question.JWKSSettle, "jwks-settle", time.Hour, cli.JWKSSettleUsage)
 		flags.BoolVar(&o.runner.RefillLegacyTokens, "refill-legacy-tokens", false,
-			"Have each legacy token's Secret signed anew before the drop. All copies of its token stop working at once.")
+			"Have each legacy token's Secret signed anew, before the question about the drop. "+
+				"All copies of its token stop working at once, and no undo brings them back.")
 	}
 }
 

@@ -35,6 +35,8 @@ type driver struct {
 	caDir   *kind.Dir
 	cluster rotation.Cluster
 	kubeadm *rotation.Kubeadm
+	// unhealthy is why no rotation should be begun.
+	unhealthy error
 }
 
 func (o *rotateOptions) Run(ctx context.Context, env cli.Env) (err error) {
@@ -136,9 +138,10 @@ func (d *driver) lookAtCluster(ctx context.Context) (err error) {
 		return err
 	}
 	errs := []error{d.kubeadm.CheckNoUpgrade()}
-	// In mid-rotation, the next step may be what mends a control plane.
-	if underWay == nil && !d.undo {
-		errs = append(errs, d.kubeadm.CheckHealthy())
+	// In mid-rotation, the next step may be what mends a control plane. Only the nodes may show that it is under way.
+	d.unhealthy = d.kubeadm.CheckHealthy()
+	if underWay == nil && !d.undo && (d.dryRun || !slices.ContainsFunc(d.rotations, isPrepared)) {
+		errs = append(errs, d.unhealthy)
 	}
 	for _, each := range d.rotations {
 		d.notes[each], err = each.Check(ctx, d.kubeadm)

@@ -171,7 +171,8 @@ func (s fleetStatus) writeAdvice(table *cli.Table) {
 	}
 	if len(behindFront) > 0 {
 		table.Row()
-		table.Row("A front with a CA of its own hides the API servers of " + printable.Abridge(behindFront, cli.MaxNames) +
+		table.Row("A front with a CA of its own hides the API servers of " +
+			printable.Abridge(behindFront, cli.MaxNames) +
 			". To check for a lockout, give --fleet-target and --api-server-addresses.")
 	}
 }
