@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"crypto"
 	"crypto/ecdsa"
-	"crypto/sha256"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"slices"
 
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/credkeeper/credkeeper/internal/pki"
 )
 
 var (
@@ -58,12 +58,7 @@ func parseKeyIDs(content []byte) ([]string, error) {
 	}
 	var ids []string
 	for _, key := range keys {
-		der, err := x509.MarshalPKIXPublicKey(key)
-		if err != nil {
-			return ids, errDamagedKey
-		}
-		digest := sha256.Sum256(der)
-		id := base64.RawURLEncoding.EncodeToString(digest[:])
+		id := pki.RootOfKey(key).KeyID()
 		if !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}

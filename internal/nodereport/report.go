@@ -124,6 +124,9 @@ type File struct {
 	Flags []string `json:"flags,omitempty"`
 }
 
+// ControlPlanePods are kubeadm's static pods, without which a control plane does not work.
+var ControlPlanePods = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
 // Process is the kubelet, or a static pod that mounts one of the report's files.
 type Process struct {
 	// Name is "kubelet", or a static pod's namespace/name as its manifest has them.

@@ -17,8 +17,8 @@ func Encode(certificates ...*x509.Certificate) (content []byte) {
 	return content
 }
 
-// Has reports whether a bundle has a CA's very certificate.
-func Has(bundle []byte, ca *x509.Certificate) bool {
+// has reports whether a bundle has a CA's very certificate.
+func has(bundle []byte, ca *x509.Certificate) bool {
 	isCA := func(block *pem.Block) bool { return bytes.Equal(block.Bytes, ca.Raw) }
 	return slices.ContainsFunc(blocksOf(bundle), isCA)
 }
@@ -30,7 +30,7 @@ func HasKeyOf(bundle []byte, ca *x509.Certificate) bool {
 
 // With returns a bundle that has a CA. It adds the CA at the end.
 func With(bundle []byte, ca *x509.Certificate) []byte {
-	if Has(bundle, ca) {
+	if has(bundle, ca) {
 		return bundle
 	}
 	return append(encodeBlocks(blocksOf(bundle)), Encode(ca)...)

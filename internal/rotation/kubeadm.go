@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/credkeeper/credkeeper/internal/nodereport"
 )
 
 // This file checks, through the API alone, what any rotation needs of a cluster.
@@ -60,7 +62,7 @@ func (c Cluster) Kubeadm(ctx context.Context) (*Kubeadm, error) {
 	return found, nil
 }
 
-// Component returns the mirror pods of one of ControlPlanePods.
+// Component returns the mirror pods of one of nodereport.ControlPlanePods.
 func (k *Kubeadm) Component(name string) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(k.Pods), func(pod corev1.Pod) bool { return pod.Labels["component"] != name })
 }
@@ -106,7 +108,7 @@ func (k *Kubeadm) CheckHealthy() error {
 }
 
 func (k *Kubeadm) checkPodsOn(node *Node) error {
-	for _, name := range ControlPlanePods {
+	for _, name := range nodereport.ControlPlanePods {
 		pods := k.Component(name)
 		at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node.Name })
 		if at < 0 && name == "etcd" {

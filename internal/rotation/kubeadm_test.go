@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/fakeapi"
 )
@@ -60,7 +61,7 @@ func TestWhichClustersAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			api := fakeapi.New()
 			api.Put(kubeadmConfig("kubernetesVersion: v1.34.1"), nodeWith("cp1", role, "", yes))
-			for _, component := range ControlPlanePods[1:] {
+			for _, component := range nodereport.ControlPlanePods[1:] {
 				api.Put(mirror(component, component+":v1.34.1", yes))
 			}
 			if test.put != nil {

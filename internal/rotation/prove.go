@@ -21,9 +21,6 @@ import (
 // proofLimit covers the kubelet's longest back-off before it starts a container again.
 const proofLimit = 6 * time.Minute
 
-// ControlPlanePods are the static pods without which a control plane does not work.
-var ControlPlanePods = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
-
 // health is what worked on a node before a step. What did not work then is not held against the step.
 type health struct {
 	ready, answersAPIServer bool
@@ -94,7 +91,8 @@ func (c Cluster) checkHealth(ctx context.Context, node *Node, before health) err
 		return errors.New("it is not Ready")
 	}
 	for _, pod := range node.Report.StaticPods {
-		if !slices.Contains(before.readyPods, pod.Name) && !slices.Contains(ControlPlanePods, path.Base(pod.Name)) {
+		isEssential := slices.Contains(nodereport.ControlPlanePods, path.Base(pod.Name))
+		if !isEssential && !slices.Contains(before.readyPods, pod.Name) {
 			continue
 		}
 		if err := c.checkMirror(ctx, node.Name, pod); err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/test/harness"
@@ -49,7 +50,7 @@ func TestCheckRotationFollowsAKeyThatIsRotatedByOtherMeans(t *testing.T) {
 	assert.Equal(t, "blocked", s.statuses(t, 1, before("finish")...)["keys"])
 	s.RestartWithKeys(t, next)
 	assert.Contains(t, s.output(t, 0, s.config, before("finish", "check-rotation")...), "accept the old key for as long as they have it")
-	require.ErrorContains(t, harness.CallAnew(t.Context(), s.WithToken(token), "/api"), "provide credentials")
+	assert.True(t, apierrors.IsUnauthorized(harness.CallAnew(t.Context(), s.WithToken(token), "/api")))
 
 	for _, request := range s.Requests(t, harness.Query{User: "operator"}) {
 		assert.True(t, !request.IsWrite() || strings.Contains(request.URI, "/serviceaccounts/default/token"), request.URI)

@@ -203,6 +203,8 @@ func TestUndoOfTheOtherThree(t *testing.T) {
 		rest := laptop.startDriver(command)
 		rest.obeyUntil("")
 		rest.awaitExit("0")
+		_, err = laptop.try("credkeeper rotate all" + driverFlags)
+		require.ErrorContains(c.t, err, "has an earlier rotation of the front-proxy CA")
 
 		laptop.run("rm -r ~/loot ~/rotation")
 		laptop.steal()

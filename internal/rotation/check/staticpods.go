@@ -53,9 +53,6 @@ func (i *inspection) staleStaticPods(node *nodeState) (items []Item) {
 // staticPod is a static pod, by the name in its manifest.
 type staticPod struct{ node, name string }
 
-// kubeadmStaticPods are restarted by whoever changes the node's kubeconfigs, and so trusts-ca covers them.
-var kubeadmStaticPods = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
-
 // addedStaticPod recognizes the mirror of a static pod that is not kubeadm's, and that mounts kubeadm's files.
 func addedStaticPod(pod *corev1.Pod) (added staticPod, isAdded bool) {
 	_, isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
@@ -63,5 +60,6 @@ func addedStaticPod(pod *corev1.Pod) (added staticPod, isAdded bool) {
 	mountsFiles := slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
 		return volume.HostPath != nil && strings.HasPrefix(path.Clean(volume.HostPath.Path)+"/", "/etc/kubernetes/")
 	})
-	return added, isMirror && mountsFiles && !slices.Contains(kubeadmStaticPods, added.name)
+	// kubeadm's own pods are restarted by whoever changes the node's kubeconfigs, and so trusts-ca covers them.
+	return added, isMirror && mountsFiles && !slices.Contains(nodereport.ControlPlanePods, added.name)
 }

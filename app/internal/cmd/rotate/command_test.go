@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/credkeeper/credkeeper/app/internal/cli/clitest"
+	"github.com/credkeeper/credkeeper/internal/nodereport"
 	"github.com/credkeeper/credkeeper/internal/rotation"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
 	"github.com/credkeeper/credkeeper/internal/testing/testcert"
@@ -28,7 +29,7 @@ func startKubeadm(t *testing.T) *clitest.Cluster {
 	node.Name, node.Labels = "cp1", map[string]string{"node-role.kubernetes.io/control-plane": ""}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	c.Put(node, &corev1.ConfigMap{ObjectMeta: system(rotation.KubeadmConfigMap)})
-	for _, component := range rotation.ControlPlanePods {
+	for _, component := range nodereport.ControlPlanePods {
 		pod := &corev1.Pod{ObjectMeta: system(component)}
 		pod.Labels = map[string]string{"tier": "control-plane", "component": component}
 		pod.Spec = corev1.PodSpec{NodeName: "cp1", Containers: []corev1.Container{{}}}

@@ -84,6 +84,9 @@ func (d *driver) prepare(ctx context.Context, pending []kind.Rotation, nodes []*
 	unprepared := slices.DeleteFunc(slices.Clone(pending), isPrepared)
 	present := make([]pki.Root, len(unprepared))
 	errs := []error{kind.CheckNoOtherRotation(nodes)}
+	if len(unprepared) > 0 {
+		errs = append(errs, checkNoneIsOver(pending, nodes))
+	}
 	for at, each := range unprepared {
 		var err error
 		present[at], err = each.Present(ctx, nodes)
@@ -96,6 +99,22 @@ func (d *driver) prepare(ctx context.Context, pending []kind.Rotation, nodes []*
 	for at, each := range unprepared {
 		if err := each.Prepare(present[at], d.given, now); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// checkNoneIsOver fails if `rotate all` begins in a directory that an earlier command has used. It would take that
+// rotation as done, though its key may be among those that have leaked since.
+func checkNoneIsOver(pending []kind.Rotation, nodes []*rotation.Node) error {
+	for _, each := range pending {
+		run := each.Common()
+		hasNewKey := func(node *rotation.Node) bool {
+			return node.Report != nil && run.Kind.KeyIn(node.Report) == run.Dir.New.Hash()
+		}
+		if isPrepared(each) && slices.ContainsFunc(nodes, hasNewKey) {
+			return fmt.Errorf("--dir: %s has an earlier rotation of the %s: "+
+				"name an empty directory to rotate that again, or pass --skip=%s", run.Dir, run.Kind.Title(), run.Kind)
 		}
 	}
 	return nil
