@@ -57,8 +57,10 @@ func TestOtherRotationsChangeAndRestartOnlyWhatIsTheirs(t *testing.T) {
 			nodestep.AccountKey:   "sa.key sa.pub",
 		}[m.kind])
 		expect.Equal(t, "restarts", strings.Join(restarts, ", "), map[nodestep.Kind]string{
-			nodestep.EtcdCA:     "trust etcd, trust kube-apiserver, sign etcd, sign kube-apiserver, drop etcd, drop kube-apiserver",
-			nodestep.AccountKey: "trust kube-apiserver, sign kube-apiserver, sign kube-controller-manager, drop kube-apiserver",
+			nodestep.EtcdCA: "trust etcd, trust kube-apiserver, trust kubelet, sign etcd, sign kube-apiserver, sign kubelet, " +
+				"drop etcd, drop kube-apiserver, drop kubelet",
+			nodestep.AccountKey: "trust kube-apiserver, trust kubelet, sign kube-apiserver, sign kube-controller-manager, " +
+				"sign kubelet, drop kube-apiserver, drop kubelet",
 		}[m.kind])
 	})
 }

@@ -32,7 +32,8 @@ func (r *stepRun) restartStale(ctx context.Context, written time.Time) error {
 			return err
 		}
 	}
-	if slices.Contains(r.stalePods(), apiServerPod) {
+	restartsAPIServer := slices.Contains(r.stalePods(), apiServerPod)
+	if restartsAPIServer {
 		if err := r.restartPods(ctx, apiServerPod); err != nil {
 			return err
 		}
@@ -52,10 +53,16 @@ func (r *stepRun) restartStale(ctx context.Context, written time.Time) error {
 	if err := r.restartPods(ctx, r.stalePods()...); err != nil {
 		return err
 	}
-	// The kubelet goes last, since one that has just started may take minutes to start a static pod.
-	if !r.request.Kind.IsClusterCA() || len(r.Report(r.request.Node).Kubelet.Stale) == 0 {
+	// Until its own restart, a kubelet doubles its back-off with each restart of a container, up to five minutes.
+	// The rotation of the cluster's CA does that often enough, for the kubelet's own files.
+	isDue := restartsAPIServer
+	if r.request.Kind.IsClusterCA() {
+		isDue = len(r.Report(r.request.Node).Kubelet.Stale) > 0
+	}
+	if !isDue {
 		return nil
 	}
+	// The kubelet goes last, since one that has just started may take minutes to start a static pod.
 	r.say("restarting the kubelet")
 	return r.restartKubelet(ctx)
 }

@@ -96,5 +96,5 @@ func (r Root) String() string {
 	if r.Certificate != nil {
 		return r.Certificate.Subject.String()
 	}
-	return "the key " + r.KeyID()
+	return "kid " + r.KeyID()
 }

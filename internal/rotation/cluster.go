@@ -91,16 +91,17 @@ const (
 // Persist repeats requests that fail, since a rotation restarts the very servers that it talks to.
 func Persist(ctx context.Context, requests func() error) error {
 	began := time.Now()
+	// Refusals are timed by themselves, since they may follow a long outage.
+	lastOutage := began
 	for {
 		err := requests()
-		limit := outageLimit
 		switch {
 		case err == nil || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) || isFinal(err):
 			return err
-		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsBadRequest(err):
-			limit = refusalLimit
+		case !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) && !apierrors.IsBadRequest(err):
+			lastOutage = time.Now()
 		}
-		if time.Since(began) > limit {
+		if time.Since(began) > outageLimit || time.Since(lastOutage) > refusalLimit {
 			return err
 		}
 		if err := pause(ctx, pollInterval); err != nil {

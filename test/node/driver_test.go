@@ -86,7 +86,7 @@ func (d *driver) awaitOutput(what string, isThere func(output string) bool) {
 func (d *driver) awaitExit(code string) string {
 	d.t.Helper()
 	d.awaitOutput("its last line", func(string) bool { return d.exitCode() != "" })
-	d.t.Log("\n" + d.output())
+	d.t.Log("\n" + regexp.MustCompile(`--request=\S+`).ReplaceAllString(d.output(), "--request=..."))
 	require.Equal(d.t, code, d.exitCode())
 	return d.output()
 }
