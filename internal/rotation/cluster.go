@@ -110,6 +110,22 @@ func Persist(ctx context.Context, requests func() error) error {
 	}
 }
 
+// persistently is Persist for a request that has a result.
+func persistently[Result any](ctx context.Context, request func() (Result, error)) (result Result, err error) {
+	err = Persist(ctx, func() (err error) {
+		result, err = request()
+		return err
+	})
+	return result, err
+}
+
+// systemConfigMap reads a ConfigMap in kube-system.
+func (c Cluster) systemConfigMap(ctx context.Context, name string) (*corev1.ConfigMap, error) {
+	return persistently(ctx, func() (*corev1.ConfigMap, error) {
+		return c.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+	})
+}
+
 // Refusal is an error that trying again cannot mend.
 type Refusal string
 

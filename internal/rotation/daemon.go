@@ -22,7 +22,11 @@ type Daemon struct {
 }
 
 // Daemons finds the Deployments that run credkeeper.
-func (c Cluster) Daemons(ctx context.Context) (daemons []Daemon, err error) {
+func (c Cluster) Daemons(ctx context.Context) ([]Daemon, error) {
+	return persistently(ctx, func() ([]Daemon, error) { return c.listDaemons(ctx) })
+}
+
+func (c Cluster) listDaemons(ctx context.Context) (daemons []Daemon, err error) {
 	_, err = paging.Each(ctx, c.AppsV1().Deployments("").List, metav1.ListOptions{}, func(found *appsv1.Deployment) {
 		for _, container := range found.Spec.Template.Spec.Containers {
 			isDaemon := container.Name == "credkeeper" || strings.HasPrefix(path.Base(container.Image), "credkeeper")

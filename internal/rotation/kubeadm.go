@@ -35,7 +35,7 @@ type Kubeadm struct {
 
 // Kubeadm fails with the reason if the cluster is not kubeadm's.
 func (c Cluster) Kubeadm(ctx context.Context) (*Kubeadm, error) {
-	configMap, err := c.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, KubeadmConfigMap, metav1.GetOptions{})
+	configMap, err := c.systemConfigMap(ctx, KubeadmConfigMap)
 	if apierrors.IsNotFound(err) {
 		return nil, errors.New("this is not a kubeadm cluster, since it has no kube-system/kubeadm-config: " +
 			"rotate with its own tools, and use `credkeeper check-rotation` before each step")
@@ -54,7 +54,9 @@ func (c Cluster) Kubeadm(ctx context.Context) (*Kubeadm, error) {
 		return nil, err
 	}
 	ofControlPlane := metav1.ListOptions{LabelSelector: "tier=control-plane"}
-	pods, err := c.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, ofControlPlane)
+	pods, err := persistently(ctx, func() (*corev1.PodList, error) {
+		return c.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, ofControlPlane)
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -26,12 +26,8 @@ func (r *Runner) requireNewReports(ctx context.Context) (err error) {
 	return pause(ctx, 2*time.Second)
 }
 
-func (r *Runner) now(ctx context.Context) (now time.Time, err error) {
-	err = Persist(ctx, func() (err error) {
-		now, err = r.cluster.Now(ctx)
-		return err
-	})
-	return now, err
+func (r *Runner) now(ctx context.Context) (time.Time, error) {
+	return persistently(ctx, func() (time.Time, error) { return r.cluster.Now(ctx) })
 }
 
 // observeNodes returns the nodes that take part in a plan.

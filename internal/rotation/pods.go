@@ -99,11 +99,7 @@ func (p podExecutor) run(ctx context.Context, j job) error {
 	if removeErr := p.removePod(ctx, pod.Name); err != nil || removeErr != nil {
 		return cmp.Or(err, removeErr)
 	}
-	var later *Node
-	err = Persist(ctx, func() (err error) {
-		later, err = p.cluster.node(ctx, j.node.Name)
-		return err
-	})
+	later, err := persistently(ctx, func() (*Node, error) { return p.cluster.node(ctx, j.node.Name) })
 	if err == nil && !hasReportedSince(j.node, later) {
 		err = errors.New("its step has ended well, and yet the Node has no new report: " +
 			"see that --image is credkeeper's, and that no other tool removes the Node's annotations")
@@ -198,10 +194,8 @@ func (r *Runner) removePod(ctx context.Context, name string) error {
 // awaitEarlierPods lets the steps of an earlier driver end, and removes their pods.
 // Their results do not matter, since the nodes' reports show what they have done.
 func (r *Runner) awaitEarlierPods(ctx context.Context) (hadPods bool, err error) {
-	var earlier *corev1.PodList
-	err = Persist(ctx, func() (err error) {
-		earlier, err = r.pods().List(ctx, metav1.ListOptions{LabelSelector: ownLabels().String()})
-		return err
+	earlier, err := persistently(ctx, func() (*corev1.PodList, error) {
+		return r.pods().List(ctx, metav1.ListOptions{LabelSelector: ownLabels().String()})
 	})
 	if err != nil {
 		return false, err

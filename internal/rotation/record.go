@@ -64,7 +64,7 @@ func (r *Record) fields() map[string]*string {
 
 // Record returns the rotation that is under way, or nil.
 func (c Cluster) Record(ctx context.Context) (*Record, error) {
-	configMap, err := c.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, ObjectName, metav1.GetOptions{})
+	configMap, err := c.systemConfigMap(ctx, ObjectName)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {

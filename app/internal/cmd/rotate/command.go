@@ -63,11 +63,17 @@ type connection struct {
 	clients *cli.Clients
 }
 
-// restartPatience covers a load balancer that has not yet noticed that a step is restarting an API server.
-const restartPatience = 15 * time.Second
+const (
+	// balancerPatience covers a load balancer that has not yet noticed that a step is restarting an API server.
+	balancerPatience = 15 * time.Second
+	// restartPatience covers that whole restart, for a cluster with no other API server.
+	restartPatience = 2 * time.Minute
+)
 
-// connect fails unless the cluster answers.
-func connect(ctx context.Context, factory cli.Factory, config *rest.Config) (connection, error) {
+// connect fails unless the cluster answers. It waits only for a server that refuses connections.
+func connect(
+	ctx context.Context, factory cli.Factory, config *rest.Config, patience time.Duration,
+) (connection, error) {
 	clients, err := factory.NewClients(config, cluster.Options{})
 	if err != nil {
 		return connection{}, err
@@ -76,7 +82,7 @@ func connect(ctx context.Context, factory cli.Factory, config *rest.Config) (con
 	if err != nil {
 		return connection{}, err
 	}
-	cli.Poller{Timeout: restartPatience, MinPause: time.Second, FinishLastAttempt: true}.Until(ctx,
+	cli.Poller{Timeout: patience, MinPause: time.Second, FinishLastAttempt: true}.Until(ctx,
 		func(ctx context.Context) bool {
 			_, err = clients.Cluster.Now(ctx)
 			return !utilnet.IsConnectionRefused(err) && !utilnet.IsConnectionReset(err)

@@ -31,7 +31,7 @@ func TestConnectingWaitsOnlyForARestart(t *testing.T) {
 		connectAfter := func(outage time.Duration) error {
 			config := fakeapi.New().Config()
 			config.Transport = restarting{config.Transport, time.Now().Add(outage)}
-			_, err := connect(t.Context(), cli.Factory{}, config)
+			_, err := connect(t.Context(), cli.Factory{}, config, balancerPatience)
 			return err
 		}
 		expect.NoError(t, connectAfter(5*time.Second))

@@ -94,7 +94,11 @@ func (d *driver) connect(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
-	connected, err := connect(ctx, d.env.Factory, access.Config())
+	patience := balancerPatience
+	if slices.ContainsFunc(d.rotations, isPrepared) {
+		patience = restartPatience // An earlier driver's step may still be at work.
+	}
+	connected, err := connect(ctx, d.env.Factory, access.Config(), patience)
 	if err != nil {
 		return err
 	}

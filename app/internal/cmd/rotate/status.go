@@ -53,7 +53,7 @@ func (o *statusOptions) Run(ctx context.Context, env cli.Env) error {
 	if err != nil {
 		return err
 	}
-	connected, err := connect(ctx, env.Factory, config)
+	connected, err := connect(ctx, env.Factory, config, balancerPatience)
 	if _, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err); isUntrusted {
 		return fmt.Errorf("%w: after a rotation's switch, use the admin.conf in its --dir", err)
 	} else if err != nil {
