@@ -74,7 +74,7 @@ test-node: ## Rotate the CA of a real kubeadm cluster with one command (needs ro
 
 test-node-rest: node_selection = -skip='$(NODE_TESTS)'
 test-node-rest: node_programs = stacked-etcd sample-apiserver
-test-node-rest: ## Test rotate all, the gates, --undo, --manual and readmit on real nodes (needs root; about two hours)
+test-node-rest: ## Test rotate all, the gates, --undo, --manual and readmit on real nodes (needs root; about an hour and a half)
 
 test-node test-node-rest: build
 	$(call fetch,etcd kube-apiserver helm kubectl $(node_programs))
