@@ -117,7 +117,7 @@ func TestRotateAll(t *testing.T) {
 		cp1.await("kubectl delete secret ci")
 		printed := running.awaitExit("0")
 		assert.Contains(c.t, printed, "default/legacy: each copy of its old token stops working")
-		assert.Contains(c.t, printed, "already has the etcd CA")
+		assert.Contains(c.t, printed, "The etcd CA is already the new one")
 		assert.True(c.t, strings.HasSuffix(printed, "The inventory finds nothing of the old keys.\n"))
 	})
 
@@ -215,7 +215,7 @@ func TestUndoOfTheOtherThree(t *testing.T) {
 		assert.Equal(c.t, "401", laptop.statusOf("a front-proxy certificate", cp1))
 		back := laptop.startDriver(command + " --undo")
 		back.obeyUntil("")
-		assert.Contains(c.t, back.awaitExit("0"), "back on its old front-proxy CA")
+		assert.Contains(c.t, back.awaitExit("0"), "The old front-proxy CA is back")
 		expectAsBefore("a front-proxy certificate", "front-proxy-ca.crt", "front-proxy-ca.key")
 	})
 

@@ -98,7 +98,7 @@ func TestOneCommandRotatesTheCA(t *testing.T) {
 			_, err := laptop.try("kubectl --kubeconfig ~/laptop.conf get --raw /api --certificate-authority " + newCA + at)
 			require.ErrorContains(c.t, err, "Unauthorized")
 		}
-		assert.Contains(c.t, laptop.run(rotateCA+withImage), "already has the CA")
+		assert.Contains(c.t, laptop.run(rotateCA+withImage), "is already the new one")
 	})
 
 	c.step("a renewal, a reboot of each node, a join, logs and exec work", func() {

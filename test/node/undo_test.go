@@ -41,7 +41,7 @@ func TestUndoGoesBackFromEachPhase(t *testing.T) {
 			forward := laptop.startDriver(rotateCA)
 			forward.awaitLine(last + " +done")
 			forward.signal("TERM", "1")
-			assert.Contains(c.t, laptop.startDriver(rotateCA+" --undo").awaitExit("0"), "back on its old CA")
+			assert.Contains(c.t, laptop.startDriver(rotateCA+" --undo").awaitExit("0"), "The old cluster CA is back")
 			c.expectOnlyCA(oldCA, cp1, w2)
 			laptop.run(asAdmin + "kubectl logs deployment/" + rereads + " && kubectl --kubeconfig ~/laptop.conf get nodes")
 			w2.awaitCalls(rereads, readsOnce)

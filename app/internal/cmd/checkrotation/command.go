@@ -122,7 +122,8 @@ func (o *checkOptions) Validate([]string, *pflag.FlagSet) error {
 	switch {
 	case o.question.Kind == nodestep.AccountKey && o.question.Before == check.Reissue:
 	case o.question.Before == check.Reissue:
-		errs = append(errs, errors.New("--before: only the service-account key has that step: use switch, drop or finish"))
+		errs = append(errs, errors.New(
+			"--before: only the service-account key has that step: use switch, drop or finish"))
 	case !slices.Contains([]check.Step{check.Switch, check.Drop, check.Finish}, o.question.Before):
 		errs = append(errs, errors.New("--before: use switch, drop or finish, or for the service-account key reissue"))
 	}

@@ -76,7 +76,8 @@ func (r *report) readFailure() error {
 	if len(names) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the inventory is incomplete: it could not read all of %s", printable.Abridge(names, cli.MaxNames))
+	return fmt.Errorf("the inventory is incomplete: it could not read all of %s",
+		printable.Abridge(names, cli.MaxNames))
 }
 
 // count returns a text such as "1 credential" or "2 credentials".

@@ -106,7 +106,8 @@ func (o *stepOptions) Run(ctx context.Context, env cli.Env) error {
 		patience = publishTimeout
 	}
 	outcome := &nodereport.Step{Name: string(o.step), Failed: stepErr != nil}
-	if err := publishPatiently(ctx, env.Factory, node, o.request.Node, outcome, patience); stepErr != nil || err != nil {
+	err = publishPatiently(ctx, env.Factory, node, o.request.Node, outcome, patience)
+	if stepErr != nil || err != nil {
 		return cmp.Or(stepErr, err)
 	}
 	cli.Say(env.Out, "The step %s is done on %s, and its report is published.", o.step, o.request.Node)

@@ -145,7 +145,7 @@ func (d *driver) rotate(ctx context.Context, k kind.Rotation) error {
 	}
 	took := time.Since(began).Round(time.Second)
 	if d.undo {
-		d.say("The cluster is back on its old %s, after %v.", run.Kind.Title(), took)
+		d.say("The old %s is back, after %v.", run.Kind.Title(), took)
 	} else {
 		d.say("The %s is rotated, after %v. The cluster refuses what the old %s has signed.",
 			run.Kind.Title(), took, run.Kind.Noun())

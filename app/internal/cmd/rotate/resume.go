@@ -78,14 +78,14 @@ func (d *driver) newRecord(ctx context.Context, k kind.Rotation, nodes []*rotati
 		if record != nil {
 			d.say("The nodes have the new %s, and the API has the old one again, as after a restore.", title)
 		} else if err == nil {
-			d.say("The cluster already has the %s in %s. To rotate again, name another --dir.", title, run.Dir)
+			d.say("The %s is already the new one from %s. To rotate again, name another --dir.", title, run.Dir)
 		}
 		return record, err
 	case !present.SameKey(run.Dir.Old):
 		return nil, fmt.Errorf("--dir: %s is for another %s than this cluster's: name an empty directory",
 			run.Dir, title)
 	case d.undo:
-		d.say("The cluster has its old %s, so there is nothing to undo.", title)
+		d.say("The old %s is in place, so there is nothing to undo.", title)
 		return nil, nil
 	}
 	if err := errors.Join(d.unhealthy, kind.CheckNoOtherRotation(nodes)); err != nil {
