@@ -39,11 +39,18 @@ func main() {
 	interval := flag.Duration("interval", 250*time.Millisecond, "The pause between two calls.")
 	path := flag.String("log", "", "The file for the outcomes.")
 	flag.Parse()
-	out := openLog(*path)
+	out, err := openLog(*path)
+	if err != nil {
+		log.Fatal(err)
+	}
 	c := client{server: "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))}
 	call := func() error { return c.call(http.MethodGet, *resource, "") }
 	if *written != "" {
-		call = c.writer(openLog(*written))
+		names, err := openLog(*written)
+		if err != nil {
+			log.Fatal(err)
+		}
+		call = c.writer(names)
 	}
 	if *kubeconfig != "" {
 		if err := c.readKubeconfig(*kubeconfig); err != nil {
@@ -67,12 +74,8 @@ func main() {
 	}
 }
 
-func openLog(path string) *os.File {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-	if err != nil {
-		log.Fatal(err)
-	}
-	return file
+func openLog(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 }
 
 // writer returns a call that creates a ConfigMap, and notes its name once the API server has acknowledged it.
