@@ -20,6 +20,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -42,6 +43,11 @@ func (p *process) buildControllers(ctx context.Context, choices []choice) error 
 	}
 	if p.home, err = p.newTarget(homeSource, homeOptions, nil); err != nil {
 		return err
+	}
+	if o.Fleet.Enabled() {
+		if p.directory, err = targets.NewDirectory(p.home.Cluster(), fleet.SelectionOf(o.Fleet)); err != nil {
+			return err
+		}
 	}
 
 	loaded, loadErr := p.load(choices, targetSource.IsPod() && !o.Fleet.Enabled())
@@ -111,12 +117,13 @@ func (p *process) newTarget(source kubeconfig.Source, o cluster.Options, specs [
 func (p *process) load(choices []choice, inPodOfTarget bool) (map[placement][]loadedController, error) {
 	h := host{
 		home:          controllers.Env{Cluster: p.home.Cluster(), Clock: clock.RealClock{}, Metrics: p.metrics},
+		targets:       p.directory,
 		inPodOfTarget: inPodOfTarget,
 		addTask:       p.addTask,
 		addCheck:      p.health.Add,
 		isLockedOut: func(name cache.ObjectName) bool {
-			targets, isFleet := p.targets.(*fleet.Fleet)
-			return isFleet && targets.IsLockedOut(name)
+			served, isFleet := p.targets.(*fleet.Fleet)
+			return isFleet && served.IsLockedOut(name)
 		},
 	}
 	loaded := map[placement][]loadedController{}
@@ -158,7 +165,7 @@ func (p *process) buildTargets(source kubeconfig.Source, loaded []loadedControll
 		return err
 	}
 	p.targets, err = fleet.New(fleet.Config{
-		Selection:    fleet.SelectionOf(o.Fleet),
+		Targets:      p.directory,
 		Home:         p.home.Cluster(),
 		Cluster:      clusterOptions,
 		ResyncPeriod: o.Target.ResyncPeriod,

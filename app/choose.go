@@ -45,10 +45,24 @@ func choose(o *options.Options) ([]choice, error) {
 		}
 		choices = append(choices, c)
 	}
+	errs = append(errs, unmetNeeds(choices)...)
 	if len(errs) > 0 {
 		return choices, errors.Join(errs...)
 	}
 	return choices, requireSomeWork(choices, o)
+}
+
+// unmetNeeds names each controller that is on while a controller that it needs is off.
+func unmetNeeds(choices []choice) (errs []error) {
+	for _, c := range choices {
+		for _, other := range choices {
+			if c.isOn() && c.needs == other.name && !other.isOn() {
+				errs = append(errs, fmt.Errorf(
+					"--controllers: %s needs %s, which is off because %s", c.name, other.name, other.offBecause))
+			}
+		}
+	}
+	return errs
 }
 
 // requireSomeWork fails if the daemon, or its fleet, would have nothing to do.

@@ -13,6 +13,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers"
 	"github.com/credkeeper/credkeeper/controllers/bootstrapsigner"
 	"github.com/credkeeper/credkeeper/controllers/kubeconfigissuer"
+	"github.com/credkeeper/credkeeper/controllers/kubeconfigtemplate"
 	"github.com/credkeeper/credkeeper/controllers/legacytracking"
 	"github.com/credkeeper/credkeeper/controllers/promtoken"
 	"github.com/credkeeper/credkeeper/controllers/rootca"
@@ -32,6 +33,7 @@ func table() []row {
 		tokenRequestorRow(),
 		bootstrapSignerRow(),
 		kubeconfigIssuerRow(),
+		kubeconfigTemplateRow(),
 	}
 }
 
@@ -236,6 +238,44 @@ func loadKubeconfigIssuer(h host, o *options.Options) (builder, error) {
 		config.Requests = requests
 		config.Target = s.member.Name
 		return withoutRoutes(kubeconfigissuer.New(s.env, config))
+	}, nil
+}
+
+func kubeconfigTemplateRow() row {
+	return row{
+		name:         kubeconfigtemplate.Name,
+		alias:        "kubeconfig-template",
+		offByDefault: true,
+		placement:    atHomeUnderLease,
+		needs:        kubeconfigissuer.Name,
+		precondition: func(o *options.Options) error {
+			if !o.Fleet.Enabled() {
+				return errors.New("--fleet-namespaces is not set")
+			}
+			return nil
+		},
+		requiredBy: func(o *options.Options) string {
+			if len(o.KubeconfigTemplate.Namespaces) > 0 {
+				return "--kubeconfig-template-namespaces"
+			}
+			return ""
+		},
+		load: loadKubeconfigTemplate,
+	}
+}
+
+func loadKubeconfigTemplate(h host, o *options.Options) (builder, error) {
+	config := kubeconfigtemplate.Config{
+		Namespaces: o.KubeconfigTemplate.Namespaces,
+		MaxTTL:     o.KubeconfigIssuer.MaxTTL,
+		Workers:    o.KubeconfigTemplate.Workers,
+		Targets:    h.targets,
+	}
+	if len(config.Namespaces) == 0 {
+		config.Namespaces = o.KubeconfigIssuer.Namespaces
+	}
+	return func(s site) (controllers.Controller, target.Routes, error) {
+		return withoutRoutes(kubeconfigtemplate.New(s.env, config))
 	}, nil
 }
 

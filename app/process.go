@@ -15,6 +15,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/target"
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/quietlog"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -32,6 +33,8 @@ type process struct {
 	home *target.Target
 	// onEveryReplica and underLease are the controllers that act on home.
 	onEveryReplica, underLease *target.Group
+	// directory is nil without a fleet.
+	directory *targets.Directory
 	// targets run under the Lease.
 	targets targetSet
 	// elector is nil when this process works without a Lease.

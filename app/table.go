@@ -10,6 +10,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/rbac"
 	"github.com/credkeeper/credkeeper/app/internal/target"
 	"github.com/credkeeper/credkeeper/controllers"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -22,6 +23,8 @@ type row struct {
 
 	// precondition says why the controller cannot run under these options, or returns nil.
 	precondition func(*options.Options) error
+	// needs is the name of another controller, without which this one would do no good.
+	needs string
 	// requiredBy returns a flag that is set and cannot work without the controller, or "".
 	requiredBy func(*options.Options) string
 	// homeNeeds says what the controller needs of the home cluster under these options.
@@ -58,6 +61,8 @@ type homeNeeds struct {
 type host struct {
 	// home is the home cluster, with the registry for series that belong to no target.
 	home controllers.Env
+	// targets is nil without a fleet.
+	targets *targets.Directory
 	// inPodOfTarget is set if the process runs in a pod of its single target.
 	inPodOfTarget bool
 	// addTask runs a function for as long as the process, whether or not this replica leads.

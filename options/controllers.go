@@ -2,6 +2,7 @@ package options
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -193,4 +194,33 @@ func (o *KubeconfigIssuer) validate(p *problems) {
 	p.namespaces("kubeconfig-issuer-account-namespaces", o.AccountNamespaces)
 	p.atLeast("kubeconfig-issuer-max-ttl", o.MaxTTL, tokenrequestor.MinTTL)
 	p.atLeastOne("concurrent-kubeconfig-issuer-syncs", o.Workers)
+}
+
+// KubeconfigTemplate configures the kubeconfig template controller.
+type KubeconfigTemplate struct {
+	// Namespaces is empty for all of the issuer's.
+	Namespaces []string
+	Workers    int
+}
+
+// AddFlags binds the group to flags, at its defaults.
+func (o *KubeconfigTemplate) AddFlags(fs *pflag.FlagSet) {
+	fs.StringSliceVar(&o.Namespaces, "kubeconfig-template-namespaces", nil,
+		"Those of --kubeconfig-issuer-namespaces in which templates are served. Defaults to all of them.")
+	fs.IntVar(&o.Workers, "concurrent-kubeconfig-template-syncs", 8,
+		"How many requests are made or changed at once. One namespace may use up to half of these workers.")
+}
+
+func (o *KubeconfigTemplate) validate(p *problems) {
+	p.namespaces("kubeconfig-template-namespaces", o.Namespaces)
+	p.atLeastOne("concurrent-kubeconfig-template-syncs", o.Workers)
+}
+
+// validateWithin refuses a namespace in which the issuer would not fill the requests.
+func (o *KubeconfigTemplate) validateWithin(p *problems, issuer KubeconfigIssuer) {
+	for _, namespace := range o.Namespaces {
+		isServed := slices.Contains(issuer.Namespaces, namespace) || slices.Contains(issuer.Namespaces, "*")
+		p.check(isServed, "kubeconfig-template-namespaces",
+			fmt.Sprintf("the issuer does not serve %q: add it to --kubeconfig-issuer-namespaces", namespace))
+	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 )
 
-// The values of --fleet-source.
+// The items of --fleet-source.
 const (
 	SourceSecrets    = "secrets"
 	SourceClusterAPI = "cluster-api"
@@ -26,8 +26,9 @@ const maxShards = 256
 // Fleet says which Secrets in the home cluster are targets.
 type Fleet struct {
 	// Namespaces is empty without a fleet, and may be the one item "*".
-	Namespaces    []string
-	Selector      string
+	Namespaces []string
+	Selector   string
+	// Source lists SourceSecrets, SourceClusterAPI or both, separated by a comma.
 	Source        string
 	KubeconfigKey string
 	AllowProxyURL bool
@@ -42,10 +43,10 @@ func (o *Fleet) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Selector, "fleet-selector", "",
 		"The label selector for the targets' Secrets. "+
 			"Defaults to credkeeper.dev/fleet-target=true in any letter case, "+
-			"or to no selector with --fleet-source=cluster-api.")
+			"and to no selector for the source cluster-api.")
 	fs.StringVar(&o.Source, "fleet-source", SourceSecrets,
 		"Which Secrets are targets: 'secrets' for every Secret that matches the selector, "+
-			"or 'cluster-api' for only the CLUSTER-kubeconfig of each Cluster API cluster.")
+			"'cluster-api' for only the CLUSTER-kubeconfig of each Cluster API cluster, or 'secrets,cluster-api'.")
 	fs.StringVar(&o.KubeconfigKey, "fleet-kubeconfig-key", "",
 		"The key of a target's Secret that holds the kubeconfig. "+
 			"Defaults to the first of kubeconfig, value, value.yaml, config, admin.svc and admin.conf, "+
@@ -58,6 +59,16 @@ func (o *Fleet) AddFlags(fs *pflag.FlagSet) {
 
 // Enabled reports whether there is a fleet.
 func (o *Fleet) Enabled() bool { return len(o.Namespaces) > 0 }
+
+// HasSource reports whether Source lists SourceSecrets or SourceClusterAPI.
+func (o *Fleet) HasSource(source string) bool { return slices.Contains(o.sources(), source) }
+
+func (o *Fleet) sources() (sources []string) {
+	for source := range strings.SplitSeq(o.Source, ",") {
+		sources = append(sources, strings.TrimSpace(source))
+	}
+	return sources
+}
 
 // NameLease sets --leader-elect-resource-name to the name of this shard's Lease. Call it once, after parsing.
 func (o *Fleet) NameLease(fs *pflag.FlagSet) {
@@ -97,8 +108,10 @@ func (o *Fleet) validate(p *problems) {
 	}
 	p.check(o.Selector == "" || strings.TrimSpace(o.Selector) != "", "fleet-selector",
 		"it is blank, which would match every Secret: name a label")
-	p.check(slices.Contains([]string{SourceSecrets, SourceClusterAPI}, o.Source), "fleet-source",
-		fmt.Sprintf("%q is unknown: use secrets or cluster-api", o.Source))
+	for _, source := range o.sources() {
+		p.check(source == SourceSecrets || source == SourceClusterAPI, "fleet-source",
+			fmt.Sprintf("%q is unknown: use secrets or cluster-api, or both with a comma between them", source))
+	}
 	p.check(o.KubeconfigKey == "" || len(validation.IsConfigMapKey(o.KubeconfigKey)) == 0, "fleet-kubeconfig-key",
 		"use letters, digits, '-', '_' and '.'")
 }

@@ -15,19 +15,20 @@ import (
 
 // Options is everything that flags can set.
 type Options struct {
-	Generic          Generic
-	Kubeconfig       Kubeconfig
-	Target           Target
-	Fleet            Fleet
-	LeaderElection   LeaderElection
-	Serving          Serving
-	TokenCleaner     TokenCleaner
-	RootCA           RootCA
-	Prometheus       Prometheus
-	Gateway          Gateway
-	TokenRequestor   TokenRequestor
-	KubeconfigIssuer KubeconfigIssuer
-	Logging          Logging
+	Generic            Generic
+	Kubeconfig         Kubeconfig
+	Target             Target
+	Fleet              Fleet
+	LeaderElection     LeaderElection
+	Serving            Serving
+	TokenCleaner       TokenCleaner
+	RootCA             RootCA
+	Prometheus         Prometheus
+	Gateway            Gateway
+	TokenRequestor     TokenRequestor
+	KubeconfigIssuer   KubeconfigIssuer
+	KubeconfigTemplate KubeconfigTemplate
+	Logging            Logging
 }
 
 type group interface {
@@ -55,6 +56,7 @@ func (o *Options) sections() []section {
 		{"Prometheus gateway", &o.Gateway},
 		{"token requestor", &o.TokenRequestor},
 		{"kubeconfig issuer", &o.KubeconfigIssuer},
+		{"kubeconfig template", &o.KubeconfigTemplate},
 		{"logging", &o.Logging},
 	}
 }
@@ -77,6 +79,7 @@ func (o *Options) Validate() error {
 	}
 	o.Fleet.validateKubeconfig(&found, o.Kubeconfig)
 	o.Fleet.validateRootCA(&found, o.RootCA)
+	o.KubeconfigTemplate.validateWithin(&found, o.KubeconfigIssuer)
 	hasBundle := o.RootCA.File != "" || o.RootCA.ConfigMap.Name != "" || o.Fleet.Enabled()
 	found.check(!o.RootCA.ClusterInfo || hasBundle, "root-ca-cluster-info",
 		"there is no bundle to put there: set --root-ca-configmap or --root-ca-file")

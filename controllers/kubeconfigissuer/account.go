@@ -9,6 +9,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
 	"github.com/credkeeper/credkeeper/internal/issued"
+	"github.com/credkeeper/credkeeper/internal/loop"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
@@ -40,7 +41,7 @@ func (i *issuer) cachedAccount(name cache.ObjectName) (cached account, known boo
 func (i *issuer) readAccount(ctx context.Context, name cache.ObjectName) (account, error) {
 	live, err := i.client.ServiceAccounts(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	switch {
-	case isGone(err):
+	case loop.IsGone(err):
 		return account{}, nil
 	case err != nil:
 		return account{}, err

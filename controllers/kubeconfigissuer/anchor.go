@@ -58,7 +58,7 @@ func (i *issuer) createAnchor(ctx context.Context, a issued.Anchor) (types.UID, 
 func (i *issuer) deleteAnchor(ctx context.Context, name cache.ObjectName, uid types.UID) error {
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}}
 	err := i.client.Secrets(name.Namespace).Delete(ctx, name.Name, options)
-	if isGone(err) || apierrors.IsConflict(err) {
+	if loop.IsGone(err) || apierrors.IsConflict(err) {
 		return nil
 	}
 	return i.targetFailure(ctx, "deleting the anchor, so its tokens are still valid", err)

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/bundle"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
@@ -16,7 +17,7 @@ import (
 // credentialFor returns a request's credential without its token.
 func (i *issuer) credentialFor(name cache.ObjectName, r request, ca string) (issued.Credential, error) {
 	c := issued.Credential{Name: name.Name, CA: ca, OtherAddress: true}
-	if target, inFleet := parseName(r.target); inFleet {
+	if target, inFleet := renewal.ParseName(r.target); inFleet {
 		c.Name = target.Name
 	}
 	server, err := kubeconfig.ParseServer(cmp.Or(r.server, i.cluster.Server()))

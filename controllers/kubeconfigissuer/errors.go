@@ -35,9 +35,3 @@ func (i *issuer) targetFailure(ctx context.Context, action string, err error) er
 	i.log.Error(klog.FromContext(ctx), action, err, "Failed "+action)
 	return targetError{action, err}
 }
-
-// isGone reports whether the API server itself says that an object is missing.
-// A proxy in front of a server that is away may answer 404 too.
-func isGone(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}

@@ -9,7 +9,8 @@ import (
 const metricPrefix = "credkeeper_kubeconfig_issuer"
 
 func (r *Requests) registerMetrics() (err error) {
-	r.renewer.Renewals, err = renewal.RegisterMetrics(r.watchdog.controller, r.env.Metrics, metricPrefix, r.statuses)
+	r.renewer.Renewals, err = renewal.RegisterMetrics(
+		r.watchdog.controller, r.env.Metrics, metricPrefix, r.statuses, renewal.Waiting)
 	return errors.Join(err, r.env.Metrics.Register(renewal.NewUnhealthyCollector(renewal.UnhealthyConfig{
 		Prefix:        metricPrefix,
 		FewNamespaces: r.cache.config.Owns != nil,
@@ -33,8 +34,13 @@ func (r *Requests) eachStatus(yield func(renewal.Place, renewal.Status) bool) {
 		if !r.cache.config.owns(name, asked) {
 			continue
 		}
-		status := r.router.trackerOf(asked.target).StatusAt(name, asked.Secret, now)
-		target, validTarget := parseName(asked.target)
+		tracker := r.router.trackerOf(asked.target)
+		status := tracker.StatusAt(name, asked.Secret, now)
+		// A target that is away has an alert of its own.
+		if asked.mayWait && !tracker.HasResult(name) {
+			status.State = renewal.Waiting
+		}
+		target, validTarget := renewal.ParseName(asked.target)
 		if isLockedOut := r.cache.config.IsLockedOut; isLockedOut != nil && validTarget && isLockedOut(target) {
 			status.State = renewal.Failing
 		}

@@ -50,7 +50,12 @@ func (i *issuer) syncRequest(ctx context.Context, state *issuerState, name cache
 
 	g, err := i.prepareGrant(ctx, state, name, r)
 	if refused, isRefusal := errors.AsType[refusal](err); isRefusal {
-		attempt.Refuse(ctx, refused.reason, refused.message)
+		if r.mayWait && refused.reason == reasonConsentMissing {
+			attempt.Wait(ctx, "WaitingForConsent",
+				fmt.Sprintf("Waiting for the ServiceAccount %s: %s", r.account, consentNeeded(name)))
+		} else {
+			attempt.Refuse(ctx, refused.reason, refused.message)
+		}
 		return loop.Result{}, nil
 	}
 	if later, isPostponed := errors.AsType[postponed](err); isPostponed {
@@ -135,9 +140,16 @@ func (i *issuer) consentingAccount(ctx context.Context, request, name cache.Obje
 	}
 	// A missing account gets the same message, so that a request cannot find out which accounts exist.
 	if !owner.consents(request) {
-		return account{}, refusal{"ConsentMissing", fmt.Sprintf(
-			"No credential of the ServiceAccount %s is issued or stays valid: it must exist in the target, "+
-				"with %s or %s/* in its annotation %s.", name, request, request.Namespace, issued.ConsentAnnotation)}
+		return account{}, refusal{reasonConsentMissing, fmt.Sprintf(
+			"No credential of the ServiceAccount %s is issued or stays valid: %s", name, consentNeeded(request))}
 	}
 	return owner, nil
+}
+
+const reasonConsentMissing = "ConsentMissing"
+
+// consentNeeded says what an account needs for a request to be filled.
+func consentNeeded(request cache.ObjectName) string {
+	return fmt.Sprintf("it must exist in the target, with %s or %s/* in its annotation %s.",
+		request, request.Namespace, issued.ConsentAnnotation)
 }

@@ -2,24 +2,17 @@ package kubeconfigissuer
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/issued"
-	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
-
-// defaultTTL is long, since Argo CD rebuilds its cache of a cluster at each change.
-const defaultTTL = 24 * time.Hour
 
 // request is all that the cache keeps of a Secret at home. The zero value asks for nothing.
 type request struct {
@@ -39,6 +32,8 @@ type request struct {
 	anchor string
 	// generation is that of the anchor for the next token.
 	generation string
+	// mayWait is set if it is no fault that the target is away, or has not consented yet.
+	mayWait bool
 }
 
 func (r request) asks() bool { return r.UID != "" }
@@ -53,63 +48,46 @@ func (c RequestsConfig) summarize(s *corev1.Secret) request {
 		return request{}
 	}
 	get := func(name string) string { return tokenrequest.Annotation(s, name, tokenrequest.MaxValue) }
+	var flaws renewal.Flaws
+	asked := flaws.ParseKubeconfig(s, c.MaxTTL)
 	r := request{
 		Secret:     secret,
-		layout:     layout,
 		target:     get(issued.TargetAnnotation),
-		server:     get(issued.ServerAnnotation),
+		account:    asked.Account,
+		layout:     layout,
+		ttl:        asked.TTL,
+		server:     asked.Server,
 		anchor:     get(issued.AnchorAnnotation),
 		generation: issued.GenerationFor(s),
+		mayWait:    issued.AwaitsFirstToken(s),
 	}
 
 	if s.Labels[targets.JoinedLabel] != "" && r.target == cache.MetaObjectToName(s).String() {
 		r.joinedAt = targets.Selection{KubeconfigKey: layout.Key, AllowProxyURL: true}.Address(s)
 	}
 
-	var flaws renewal.Flaws
-	var namesAccount bool
-	r.account, namesAccount = parseName(get(tokenrequest.AccountAnnotation))
-	flaws.Check(namesAccount, tokenrequest.AccountAnnotation, "name a ServiceAccount of the target, as namespace/name")
 	if inFleet := c.Owns != nil; inFleet {
-		_, namesTarget := parseName(r.target)
+		_, namesTarget := renewal.ParseName(r.target)
 		flaws.Check(namesTarget, issued.TargetAnnotation,
 			"name the Secret of one of the fleet's targets, as namespace/name")
 	} else {
 		flaws.Check(r.target == "", issued.TargetAnnotation, "be left out, since there is no fleet")
 	}
-	knownFormat := layout.Format == issued.FormatKubeconfig || layout.Format == issued.FormatArgoCD
-	flaws.Check(knownFormat, issued.FormatAnnotation, "be kubeconfig or argocd")
-	flaws.CheckKey(layout.Key)
-	r.ttl = flaws.ParseTTL(get(tokenrequest.TTLAnnotation), defaultTTL, c.MaxTTL)
-	flaws.Check(r.server == "" || isAddress(r.server), issued.ServerAnnotation,
-		"be an address such as https://host:6443, with no user and no query")
-	restoreLabel := strings.ToLower(get(issued.RestoreLabelAnnotation))
-	flaws.Check(slices.Contains([]string{"", "true", "false"}, restoreLabel), issued.RestoreLabelAnnotation,
-		`be "true" or "false"`)
 	if tokenrequest.Asks(s, tokenrequest.Label) {
 		flaws = append(flaws,
 			"it also has the label "+tokenrequest.Label+", whose record would overwrite this one's: use two Secrets")
+	}
+	if issued.IsTemplate(s) {
+		flaws = append(flaws, "it also has the label "+issued.TemplateLabel+": remove one of the two")
 	}
 	r.flaws = cmp.Or(flaws.String(), r.Unusable)
 	return r
 }
 
-// isAddress is false for an annotation that was cut for its length.
-func isAddress(text string) bool {
-	_, err := kubeconfig.ParseServer(text)
-	return err == nil && len(text) <= tokenrequest.MaxValue
-}
-
-// parseName reads namespace/name.
-func parseName(text string) (name cache.ObjectName, valid bool) {
-	name.Namespace, name.Name, _ = strings.Cut(text, "/")
-	return name, len(validation.IsDNS1123Label(name.Namespace))+len(validation.IsDNS1123Subdomain(name.Name)) == 0
-}
-
 // owns reports whether this process must report on a request. In a fleet that is the target's shard.
 // A request with no valid target goes to the shard of its own name, so that exactly one reports it.
 func (c RequestsConfig) owns(name cache.ObjectName, asked request) bool {
-	if target, valid := parseName(asked.target); valid {
+	if target, valid := renewal.ParseName(asked.target); valid {
 		name = target
 	}
 	return asked.asks() && (c.Owns == nil || c.Owns(name))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/loop"
@@ -92,7 +93,7 @@ func (i *issuer) revoke(ctx context.Context, state *issuerState, a anchor, f fin
 // isOurs reports whether an anchor is this home's, and for a namespace that this installation serves.
 // Another installation at the same home may serve the other namespaces.
 func (i *issuer) isOurs(a issued.Anchor) bool {
-	_, valid := parseName(a.Request.String())
+	_, valid := renewal.ParseName(a.Request.String())
 	return valid && a.Home != "" && a.Home == i.requests.cache.homeID() && i.requests.cache.serves(a.Request.Namespace)
 }
 
@@ -130,10 +131,10 @@ func (i *issuer) checkRequest(ctx context.Context, state *issuerState, a issued.
 	}
 	live, err := i.requests.confirmations.Secrets(a.Request.Namespace).Get(ctx, a.Request.Name, metav1.GetOptions{})
 	switch {
-	case isGone(err) && a.IsOwn():
+	case loop.IsGone(err) && a.IsOwn():
 		// The Secret may be restored from a backup, and then nothing but this anchor's token would let us in again.
 		return finding{}, nil
-	case isGone(err):
+	case loop.IsGone(err):
 		return finding{revokeBecause: "the request is deleted"}, nil
 	case err != nil:
 		return finding{}, fmt.Errorf("reading the request: %w", err)
@@ -162,6 +163,6 @@ func (i *issuer) hasWorkingToken(ctx context.Context, own *corev1.Secret) bool {
 	if err != nil || own.Annotations[issued.AnchorAnnotation] == "" {
 		return false
 	}
-	account, valid := parseName(tokenrequest.Annotation(own, tokenrequest.AccountAnnotation, tokenrequest.MaxValue))
+	account, valid := renewal.ParseName(tokenrequest.Annotation(own, tokenrequest.AccountAnnotation, tokenrequest.MaxValue))
 	return valid && tokentrial.Use(ctx, i.trials, account, token, ca) == nil
 }

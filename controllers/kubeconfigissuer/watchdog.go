@@ -65,7 +65,7 @@ func (w *watchdog) check(ctx context.Context, state *watchdogState, name cache.O
 		delete(state.dueSince, name)
 		report("TokenRequestInvalid", renewal.TokenStays+asked.flaws)
 		return loop.Result{}, nil
-	case !owned || untilDue > 0:
+	case !owned || untilDue > 0 || asked.mayWait:
 		delete(state.dueSince, name)
 		state.problems.Resolve(name.String())
 		return loop.Result{RequeueAfter: untilDue}, nil

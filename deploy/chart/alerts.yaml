@@ -164,6 +164,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A kubeconfig{{ with $labels.target }} for {{ . }}{{ end }} in the namespace {{ $labels.secret_namespace }} is about to expire, or has, and was not renewed."
+      # A template is invalid, or one of its requests cannot be made, changed or deleted. The Event on the template
+      # says why.
+      - alert: CredkeeperKubeconfigTemplateFailing
+        expr: |
+          max by (namespace, job, state) (credkeeper_kubeconfig_templates{state="invalid"}) > 0
+          or sum by (namespace, job, state) (credkeeper_kubeconfig_template_requests{state="blocked"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} templates for kubeconfigs, or their requests, are {{ $labels.state }}."
       # A changed file cannot be used, and the log says why. Fix it before a pod restarts, because a broken file can
       # stop the daemon from starting.
       - alert: CredkeeperFileReloadFailing
@@ -181,8 +191,11 @@ groups:
         annotations:
           summary: "The clocks of credkeeper and its {{ $labels.connection }} API server{{ with $labels.target }} in {{ . }}{{ end }} differ by {{ $value | humanizeDuration }}."
       # A target is not served, and the Events on its Secret say why. Pause a cluster that is meant to be off.
+      # A new cluster of Cluster API has an hour to come up.
       - alert: CredkeeperFleetTargetDown
-        expr: max by (namespace, job, target) (credkeeper_fleet_target_up) == 0
+        expr: |
+          max by (namespace, job, target) (credkeeper_fleet_target_up) == 0
+          unless on (namespace, job, target) credkeeper_fleet_target_building
         for: 5m
         labels: {severity: warning}
         annotations:

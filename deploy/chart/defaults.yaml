@@ -27,7 +27,7 @@ imagePullSecrets: []
 replicas: 2
 
 # The controllers to run, as in `--controllers`. A controller that is off gets no permissions.
-# `*` leaves out `token-requestor`, `bootstrapsigner` and `kubeconfig-issuer`.
+# `*` leaves out `token-requestor`, `bootstrapsigner`, `kubeconfig-issuer` and `kubeconfig-template`.
 controllers: ["*"]
 
 # Releases that share a Lease take turns. Scale to 0 before you move the Lease, or two replicas will lead.
@@ -55,7 +55,8 @@ fleet:
   namespaces: []
   # The labels of those Secrets. Defaults to `credkeeper.dev/fleet-target=true`.
   selector: ""
-  # `secrets` takes every Secret that matches. `cluster-api` takes only each cluster's `CLUSTER-kubeconfig`.
+  # `secrets` takes every Secret that matches. `cluster-api` takes only each cluster's `CLUSTER-kubeconfig`, and
+  # may read the Clusters. `[secrets, cluster-api]` takes both.
   source: secrets
   # The key that holds the kubeconfig, if it is not one of the usual keys.
   kubeconfigKey: ""
@@ -138,6 +139,12 @@ kubeconfigIssuer:
   accountNamespaces: []
   # The longest lifetime that a Secret may ask for.
   maxTTL: 720h
+
+# Add `kubeconfig-template` to `controllers` as well. See docs/guides/argo-cd-and-flux.md.
+kubeconfigTemplate:
+  # Those of `kubeconfigIssuer.namespaces` that may hold templates. Defaults to all of them. credkeeper may create and
+  # delete Secrets there.
+  namespaces: []
 
 serving:
   # The HTTPS port, whose callers the home cluster authenticates and authorizes. 0 turns it off.

@@ -19,7 +19,8 @@ import (
 
 // releases are sets of values that together make the chart render every role.
 var releases = []string{
-	"fleet.namespaces={fleet}",
+	"controllers={kubeconfig-issuer,kubeconfig-template},kubeconfigIssuer.namespaces={requests}," +
+		"fleet.namespaces={fleet},fleet.source=cluster-api",
 	"controllers={*,token-requestor,bootstrapsigner,kubeconfig-issuer},tokenRequestor.namespaces={tokens}," +
 		"kubeconfigIssuer.namespaces={requests},kubeconfigIssuer.accountNamespaces={accounts}," +
 		"rootCA.configMap=my-bundle,rootCA.replaceImmutable=true,rootCA.clusterTrustBundle=my-trust-bundle," +

@@ -37,7 +37,7 @@ const daemonCommand = "daemon"
 const longAgo = "2000-01-01T00:00:00Z"
 
 // scrapeBothModes runs the daemon against an API server in memory: once for one cluster with every controller on,
-// and once for a fleet of one target.
+// and once for a fleet.
 func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err error) {
 	api := fakeapi.New()
 	server := httptest.NewUnstartedServer(api)
@@ -66,6 +66,9 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 			},
 			Data: map[string][]byte{"kubeconfig": kubeconfig},
 		},
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+			Namespace: "fleet", Name: "new-kubeconfig", Labels: map[string]string{"cluster.x-k8s.io/cluster-name": "new"},
+		}},
 		// Some series exist only for a paused target, or for a request that is not fresh.
 		marked("fleet", "credkeeper.dev/fleet-target", "credkeeper.dev/paused", "true"),
 		marked("default", "credkeeper.dev/token-request", tokenrequest.ExpiresAtAnnotation, longAgo),
@@ -104,9 +107,11 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 	ofFleet, err = scrapeDaemon(ctx,
 		[]string{
 			"credkeeper_fleet_target_credential_expiry_timestamp_seconds",
-			"credkeeper_fleet_target_up", "credkeeper_fleet_target_paused",
+			"credkeeper_fleet_target_up", "credkeeper_fleet_target_paused", "credkeeper_fleet_target_building",
 		},
-		"--kubeconfig="+kubeconfigFile, "--fleet-namespaces=fleet", "--secure-port=0")
+		"--kubeconfig="+kubeconfigFile, "--fleet-namespaces=fleet", "--fleet-source=secrets,cluster-api",
+		"--controllers=*,kubeconfig-issuer,kubeconfig-template", "--kubeconfig-issuer-namespaces=fleet",
+		"--secure-port=0")
 	return ofCluster, ofFleet, err
 }
 

@@ -39,6 +39,15 @@ type Problem struct {
 	Reason, Message string
 	// Cause follows the message. Its text may vary while the problem stays the same.
 	Cause error
+	// Harmless is set if the problem usually ends by itself. Its Event is then of the type Normal.
+	Harmless bool
+}
+
+func (p Problem) eventType() string {
+	if p.Harmless {
+		return corev1.EventTypeNormal
+	}
+	return corev1.EventTypeWarning
 }
 
 func (p Problem) text() string {
@@ -72,7 +81,12 @@ func (r Recorder) Warn(ctx context.Context, p Problem) error {
 	about := r.subject(p)
 	logger := klog.FromContext(ctx).WithValues(
 		"kind", about.Kind, "object", klog.KRef(about.Namespace, about.Name), "reason", p.Reason)
-	logged := r.log.Error(logger, p.Reason, nil, p.text())
+	var logged bool
+	if p.Harmless {
+		logger.V(2).Info(p.text())
+	} else {
+		logged = r.log.Error(logger, p.Reason, nil, p.text())
+	}
 	err := r.record(ctx, p)
 	if err != nil && logged {
 		logger.Info("Cannot record the Event", "err", err)
@@ -106,7 +120,7 @@ func (r Recorder) record(ctx context.Context, p Problem) error {
 	_, err = client.Events(about.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: name},
 		InvolvedObject: about,
-		Type:           corev1.EventTypeWarning,
+		Type:           p.eventType(),
 		Reason:         p.Reason,
 		Message:        truncate(p.text(), maxMessage),
 		Source:         corev1.EventSource{Component: component},

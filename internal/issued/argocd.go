@@ -14,7 +14,10 @@ import (
 )
 
 const (
-	argoLabel = "argocd.argoproj.io/secret-type"
+	// ArgoCDLabel makes Argo CD take a Secret for a cluster.
+	ArgoCDLabel = "argocd.argoproj.io/secret-type"
+	// ArgoCDNameKey holds what Argo CD calls the cluster.
+	ArgoCDNameKey = "name"
 	// argoCAAnnotation is for an address other than the target's own. It has a digest of the CA
 	// that we last wrote, or "kept" if the CA in place is not the target's.
 	// It is in users' clusters, and must never change.
@@ -108,11 +111,11 @@ func putForArgoCD(secret *corev1.Secret, c Credential) (err error) {
 
 	// The label is added with the first credential only, since `argocd cluster rm` works by removing it.
 	if secret.Annotations[AnchorAnnotation] == "" || len(secret.Data["server"]) == 0 {
-		metav1.SetMetaDataLabel(&secret.ObjectMeta, argoLabel, "cluster")
+		metav1.SetMetaDataLabel(&secret.ObjectMeta, ArgoCDLabel, "cluster")
 	}
 	// Applications may refer to the name, and to the address exactly as it is written.
-	if len(secret.Data["name"]) == 0 {
-		secret.Data["name"] = []byte(c.Name)
+	if len(secret.Data[ArgoCDNameKey]) == 0 {
+		secret.Data[ArgoCDNameKey] = []byte(c.Name)
 	}
 	if moved {
 		secret.Data["server"] = []byte(c.Server)

@@ -74,8 +74,8 @@ func TestArgoCDGoesOnFollowingTheCAsThatAnEarlierReleaseWrote(t *testing.T) {
 func TestArgoCDsLabelIsAddedOnlyOnce(t *testing.T) {
 	secret := &corev1.Secret{}
 	renew(t, secret, Credential{})
-	expect.Equal(t, "labels", secret.Labels, map[string]string{argoLabel: "cluster"})
-	delete(secret.Labels, argoLabel)
+	expect.Equal(t, "labels", secret.Labels, map[string]string{ArgoCDLabel: "cluster"})
+	delete(secret.Labels, ArgoCDLabel)
 	renew(t, secret, Credential{})
 	expect.Equal(t, "labels after `argocd cluster rm` and a renewal", secret.Labels, nil)
 }

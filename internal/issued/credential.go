@@ -93,6 +93,14 @@ func (l Layout) Put(secret *corev1.Secret, c Credential) (err error) {
 	return err
 }
 
+// Keys returns the keys of a Secret that hold the credential.
+func (l Layout) Keys() []string {
+	if l.Format == FormatArgoCD {
+		return []string{"server", "config"}
+	}
+	return []string{l.Key}
+}
+
 // Content returns the part of a Secret that Put has written, and that nobody else may change.
 func (l Layout) Content(secret *corev1.Secret) []byte {
 	if l.Format == FormatArgoCD {

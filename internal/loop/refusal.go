@@ -77,3 +77,9 @@ func RefusedBy(err error) Refuser {
 
 // IsRefused reports whether err is a RefusedError.
 func IsRefused(err error) bool { return RefusedBy(err) != 0 }
+
+// IsGone reports whether the API server itself says that an object is missing.
+// A proxy in front of a server that is away may answer 404 too.
+func IsGone(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}

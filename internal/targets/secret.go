@@ -67,9 +67,16 @@ type Spec struct {
 // HasRootCA reports whether the Secret has the key root-ca.crt, valid or not.
 func (s Spec) HasRootCA() bool { return s.RootCA != nil || s.RootCARefusal != nil }
 
+// WithPause returns the Spec of a target that its Cluster pauses, whatever its Secret says.
+func (s Spec) WithPause() Spec {
+	s.Paused = true
+	s.Digest = sha256.Sum256(s.Digest[:])
+	return s
+}
+
 // Parse reads a target's Secret, and trusts nothing in it.
 func (s Selection) Parse(secret *corev1.Secret) Spec {
-	spec := Spec{Paused: IsPaused(secret), Joined: secret.Labels[JoinedLabel] != ""}
+	spec := Spec{Paused: isPaused(secret), Joined: secret.Labels[JoinedLabel] != ""}
 	server := secret.Annotations[serverAnnotation]
 	key, connectionErr := s.kubeconfigKey(secret)
 	if connectionErr == nil {
@@ -146,9 +153,9 @@ func parseRootCA(secret *corev1.Secret) (*bundle.Bundle, error) {
 	return parsed, nil
 }
 
-// IsPaused reports whether a Secret pauses its target.
+// isPaused reports whether a Secret pauses its target.
 // Any value but "false" pauses, since Cluster API's users are used to an empty value.
-func IsPaused(secret metav1.Object) bool {
+func isPaused(secret metav1.Object) bool {
 	value, annotated := secret.GetAnnotations()[pausedAnnotation]
 	return annotated && !strings.EqualFold(strings.TrimSpace(value), "false")
 }

@@ -53,21 +53,6 @@ func TestAReissueDoesNotHideTheOnlyKey(t *testing.T) {
 	expect.NoError(t, Selection{}.Parse(secret).Refusal)
 }
 
-func TestTheLabelTakesAnyLetterCase(t *testing.T) {
-	byLabel, bySelector := Selection{Namespaces: []string{"fleet"}, ShardCount: 1}, Selection{Selector: "team=a"}
-	for value, want := range map[string][2]bool{
-		"true": {true, false}, "True": {true, false}, "FALSE": {false, false}, "yes": {false, true}, "": {false, true},
-	} {
-		secret := &metav1.ObjectMeta{Labels: map[string]string{Label: value}}
-		expect.Equal(t, "a target, and mislabelled, by "+value,
-			[2]bool{byLabel.Includes(secret), byLabel.IsMislabelled(secret)}, want)
-		expect.Equal(t, "the same under the user's selector",
-			[2]bool{bySelector.Includes(secret), bySelector.IsMislabelled(secret)}, [2]bool{true, false})
-	}
-	expect.Equal(t, "the text on the Lease", byLabel.String(),
-		"the Secrets in fleet that match credkeeper.dev/fleet-target=true, shard 0/1")
-}
-
 func TestAnnotations(t *testing.T) {
 	for address, want := range map[string]string{"vc.team:443": "https://vc.team:443/prefix", "https://[::1]/other/": "https://[::1]/other"} {
 		config := Selection{}.Parse(annotated("credkeeper.dev/server", address)).Connection
@@ -98,14 +83,6 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("the server is %q", spec.Connection.Host)
 		}
 	})
-}
-
-func TestClusterAPIKeysAreNoTargets(t *testing.T) {
-	selection := Selection{ClusterAPI: true, Selector: "stage=test"}
-	expect.Equal(t, "selector", selection.LabelSelector(), "cluster.x-k8s.io/cluster-name,stage=test")
-	for name, want := range map[string]bool{"a-kubeconfig": true, "a-ca": false, "a-user-kubeconfig": false} {
-		expect.Equal(t, name, selection.Includes(&metav1.ObjectMeta{Name: name, Labels: map[string]string{clusterAPILabel: "a"}}), want)
-	}
 }
 
 func TestOneMoreShardTakesItsShareFromAllAndMovesNoOther(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package targets says which Secrets at home are the targets of a fleet. It parses such a Secret,
-// and probes the API server that the Secret names. The daemon and the commands share it.
+// Package targets says which Secrets at home are the targets of a fleet, and follows their metadata. It parses
+// such a Secret, and probes the API server that the Secret names. The daemon and the commands share it.
 package targets
 
 import (
@@ -14,21 +14,33 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
 	"github.com/credkeeper/credkeeper/internal/paging"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
 )
 
+// Label marks a Secret as a target, unless Selection.Selector names other labels.
+const Label = "credkeeper.dev/fleet-target"
+
+var secretsResource = corev1.SchemeGroupVersion.WithResource("secrets")
+
+// Source says which kinds of Secrets are targets.
+type Source int
+
 const (
-	// Label marks a Secret as a target, unless Selection.Selector names other labels.
-	Label = "credkeeper.dev/fleet-target"
-	// clusterAPILabel is on every Secret of a Cluster API cluster, including those that hold its CA keys.
-	clusterAPILabel = "cluster.x-k8s.io/cluster-name"
+	// FromSecrets takes every Secret that matches the selector.
+	FromSecrets Source = iota
+	// FromClusterAPI takes only the Secret CLUSTER-kubeconfig of each Cluster API cluster.
+	FromClusterAPI
+	// FromBoth takes what either source takes, but none of Cluster API's other Secrets unless it has Label.
+	FromBoth
 )
 
 // Selection picks the targets among the Secrets at home.
@@ -36,10 +48,9 @@ const (
 type Selection struct {
 	// Namespaces hold the Secrets. The single item "*" stands for all namespaces.
 	Namespaces []string
-	// Selector is a label selector. If it is empty, Label is required, except with ClusterAPI.
+	// Selector is a label selector. If it is empty, Label is required of all Secrets but Cluster API's.
 	Selector string
-	// ClusterAPI takes only the Secret CLUSTER-kubeconfig of each Cluster API cluster.
-	ClusterAPI bool
+	Source   Source
 	// KubeconfigKey, when set, is the only key in which to look for the kubeconfig.
 	KubeconfigKey string
 	// AllowProxyURL lets a Secret's kubeconfig name a proxy.
@@ -48,47 +59,84 @@ type Selection struct {
 	ShardIndex, ShardCount int
 }
 
-// goesByLabel reports whether Label chooses the targets. A selector of the user's own is taken literally.
-func (s Selection) goesByLabel() bool { return !s.ClusterAPI && s.Selector == "" }
+// goesByLabel reports whether Label chooses targets. A selector of the user's own is taken literally.
+func (s Selection) goesByLabel() bool { return s.Source != FromClusterAPI && s.Selector == "" }
 
-// LabelSelector is the selector with which to list or watch the Secrets.
-// It matches any value of Label, since a selector cannot ignore letter case.
-func (s Selection) LabelSelector() string {
-	if s.ClusterAPI {
-		return strings.TrimSuffix(clusterAPILabel+","+s.Selector, ",")
+func (s Selection) takesClusterAPI() bool { return s.Source != FromSecrets }
+
+// labelSelectors are the selectors with which to list or watch the Secrets. A Secret may match several.
+// They match any value of Label, since a selector cannot ignore letter case.
+func (s Selection) labelSelectors() []string {
+	switch {
+	case s.Source == FromClusterAPI:
+		return []string{strings.TrimSuffix(clusterAPILabel+","+s.Selector, ",")}
+	case s.Source == FromBoth && s.Selector == "":
+		return []string{clusterAPILabel, Label}
 	}
-	return cmp.Or(s.Selector, Label)
+	return []string{cmp.Or(s.Selector, Label)}
+}
+
+// criteria describes which labels make a Secret a target.
+func (s Selection) criteria() string {
+	text := strings.Join(s.labelSelectors(), " or ")
+	if s.goesByLabel() {
+		text += "=true"
+	}
+	return text
 }
 
 // String describes the selection for a message.
 // The text must never change, since it is on the Lease, where replicas of two releases compare it.
 func (s Selection) String() string {
 	namespaces := strings.Join(slices.Sorted(slices.Values(s.Namespaces)), " ")
-	selector := s.LabelSelector()
-	if s.goesByLabel() {
-		selector += "=true"
-	}
-	return fmt.Sprintf("the Secrets in %s that match %s, shard %d/%d", namespaces, selector, s.ShardIndex, s.ShardCount)
+	return fmt.Sprintf("the Secrets in %s that match %s, shard %d/%d",
+		namespaces, s.criteria(), s.ShardIndex, s.ShardCount)
 }
 
-// Includes reports whether a Secret that matches LabelSelector is a target of this shard.
-func (s Selection) Includes(secret metav1.Object) bool {
-	if s.ClusterAPI && secret.GetName() != secret.GetLabels()[clusterAPILabel]+"-kubeconfig" {
+// matches reports whether the server would return a Secret for one of the labelSelectors.
+func (s Selection) matches(secret metav1.Object) bool {
+	return slices.ContainsFunc(s.labelSelectors(), func(text string) bool {
+		selector, err := labels.Parse(text)
+		return err == nil && selector.Matches(labels.Set(secret.GetLabels()))
+	})
+}
+
+// takes reports whether a Secret that matches is a target of some shard.
+func (s Selection) takes(secret metav1.Object) bool {
+	_, isClusterAPIs := secret.GetLabels()[clusterAPILabel]
+	isLabelled := strings.EqualFold(secret.GetLabels()[Label], "true")
+	switch {
+	case secret.GetDeletionTimestamp() != nil:
 		return false
-	}
-	if s.goesByLabel() && !strings.EqualFold(secret.GetLabels()[Label], "true") {
+	// A request with a target's labels must not become a target, and so get requests of its own.
+	case issued.IsTemplate(secret) || issued.IsFromTemplate(secret):
 		return false
+	case s.clusterOf(secret) != "":
+		return true
+	case s.Source == FromClusterAPI:
+		return false
+	case s.goesByLabel() || (s.Source == FromBoth && isClusterAPIs):
+		return isLabelled
 	}
-	return secret.GetDeletionTimestamp() == nil && s.Owns(cache.MetaObjectToName(secret))
+	return true
 }
 
-// IsMislabelled reports whether a Secret of this shard is left out because its Label is neither true nor false.
-func (s Selection) IsMislabelled(secret metav1.Object) bool {
-	return s.goesByLabel() && tokenrequest.Asks(secret, Label) &&
-		s.Owns(cache.MetaObjectToName(secret)) && !s.Includes(secret)
+// clusterOf returns the name of the Cluster whose kubeconfig a Secret holds, or "" if it is not from that source.
+func (s Selection) clusterOf(secret metav1.Object) string {
+	name := secret.GetLabels()[clusterAPILabel]
+	if !s.takesClusterAPI() || secret.GetName() != name+clusterAPISuffix {
+		return ""
+	}
+	return name
 }
 
-// IsUserKubeconfig reports whether a Secret that Includes has taken is no target after all, but the kubeconfig for
+// isMislabelled reports whether a Secret is left out because its Label is neither true nor false.
+func (s Selection) isMislabelled(secret metav1.Object) bool {
+	isTrue := strings.EqualFold(secret.GetLabels()[Label], "true")
+	return s.goesByLabel() && tokenrequest.Asks(secret, Label) && !isTrue && !s.takes(secret)
+}
+
+// IsUserKubeconfig reports whether a Secret that was taken is no target after all, but the kubeconfig for
 // people that some Cluster API providers add. They name and label it as if for a cluster CLUSTER-user.
 // Only its credential plugin tells it from the kubeconfig of a real cluster with such a name.
 func (s Selection) IsUserKubeconfig(secret *corev1.Secret) bool {
@@ -96,7 +144,7 @@ func (s Selection) IsUserKubeconfig(secret *corev1.Secret) bool {
 }
 
 func (s Selection) mayBeUserKubeconfig(name string) bool {
-	return s.ClusterAPI && strings.HasSuffix(name, "-user-kubeconfig")
+	return s.takesClusterAPI() && strings.HasSuffix(name, "-user"+clusterAPISuffix)
 }
 
 // Owns reports whether a target of that name would belong to this shard.
@@ -112,19 +160,22 @@ func (s Selection) List(ctx context.Context, home metadata.Interface, core corev
 	if slices.Contains(namespaces, "*") {
 		namespaces = []string{metav1.NamespaceAll}
 	}
-	secrets := home.Resource(corev1.SchemeGroupVersion.WithResource("secrets"))
-	matching := metav1.ListOptions{LabelSelector: s.LabelSelector()}
+	secrets := home.Resource(secretsResource)
+	found := sets.New[cache.ObjectName]()
 	collect := func(secret *metav1.PartialObjectMetadata) {
-		if s.Includes(secret) {
-			names = append(names, cache.MetaObjectToName(secret))
+		if name := cache.MetaObjectToName(secret); s.takes(secret) && s.Owns(name) {
+			found.Insert(name)
 		}
 	}
 	for _, namespace := range namespaces {
-		if _, err := paging.Each(ctx, secrets.Namespace(namespace).List, matching, collect); err != nil {
-			return nil, err
+		for _, selector := range s.labelSelectors() {
+			matching := metav1.ListOptions{LabelSelector: selector}
+			if _, err := paging.Each(ctx, secrets.Namespace(namespace).List, matching, collect); err != nil {
+				return nil, err
+			}
 		}
 	}
-	names = slices.DeleteFunc(names, func(name cache.ObjectName) bool {
+	names = slices.DeleteFunc(found.UnsortedList(), func(name cache.ObjectName) bool {
 		if !s.mayBeUserKubeconfig(name.Name) {
 			return false
 		}

@@ -39,6 +39,9 @@ func TestRunsAtATinySize(t *testing.T) {
 			t.Errorf("credkeeper has no figure for %q in:\n%s", work, text)
 		}
 	}
+	if writes, _ := all.median(templateRestartWrites, credkeeper); writes != 0 {
+		t.Errorf("a restart wrote %v requests from templates", writes)
+	}
 	writes, _ := all.median(restartWrites, credkeeper)
 	if reads, _ := all.median(restartReads, credkeeper); writes != 0 || reads >= float64(tiny.many)/2 {
 		t.Errorf("a restart on %d converged namespaces took %v writes and %v reads", tiny.many, writes, reads)

@@ -73,6 +73,11 @@ const (
 	restartTokens = "Reissued by a restart"
 	followSeconds = "A new CA in all 200 at once, to the last kubeconfig (s)"
 	revokeSeconds = "Deleting all 2,000 requests, to the last anchor (s)"
+
+	templateSeconds       = "Two templates over 1,000 targets, to the last request (s)"
+	templateRestartWrites = "Requests written by a restart"
+	templateLabelSeconds  = "A target's new label to its request (s)"
+	templateDeleteSeconds = "Deleting both templates, to the last request (s)"
 )
 
 // bounds is the work that only credkeeper does, to show its worst cases.
@@ -89,6 +94,7 @@ func fleetWork() []string {
 		smallFleetMemory, largeFleetMemory, smallFleetCPU, largeFleetCPU, smallFleetSeconds, largeFleetSeconds,
 		handoverSeconds, joinSeconds, deadRequests, returnSeconds, neighbourSeconds, fleetSeries,
 		issueSeconds, issueCPU, issueMemory, restartTokens, followSeconds, revokeSeconds,
+		templateSeconds, templateRestartWrites, templateLabelSeconds, templateDeleteSeconds,
 	}
 }
 

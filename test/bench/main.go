@@ -81,6 +81,7 @@ func suites() []suite {
 		{name: "fleet-trouble", run: (*bench).fleetTrouble},
 		{name: "fleet-neighbours", run: (*bench).fleetNeighbours},
 		{name: "kubeconfigs", run: (*bench).kubeconfigs},
+		{name: "templates", run: (*bench).templates},
 	}
 }
 

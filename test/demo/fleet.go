@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/credkeeper/credkeeper/test/clusterapi"
 	"github.com/credkeeper/credkeeper/test/harness"
 )
 
@@ -24,9 +25,12 @@ func (s *stage) serveFleet() {
 	heading("A fleet")
 	t, home, edge := s.t, s.cluster, harness.StartCluster(s.t, harness.ClusterOptions{})
 	createNamespace(t, home, fleetNamespace)
+	createNamespace(t, home, argoNamespace)
 	createNamespace(t, edge, appsNamespace)
+	management := clusterapi.Install(t, home)
 	daemon := harness.StartDaemon(t, "--kubeconfig="+harness.Kubeconfig(t, home.Admin(t)), "--fleet-namespaces="+fleetNamespace,
-		"--controllers=*,kubeconfig-issuer", "--kubeconfig-issuer-namespaces="+fleetNamespace)
+		"--fleet-source=secrets,cluster-api", "--controllers=*,kubeconfig-issuer,kubeconfig-template",
+		"--kubeconfig-issuer-namespaces="+fleetNamespace+","+argoNamespace)
 	daemon.WaitForMetric(t, 1, "leader_election_master_status")
 	say("Started a second cluster at %s, and a credkeeper with --fleet-namespaces=%s.", edge.URL, fleetNamespace)
 
@@ -53,4 +57,6 @@ func (s *stage) serveFleet() {
 	daemon.WaitForMetric(t, 0, "credkeeper_fleet_targets")
 	edge.WaitForRootCA(t, appsNamespace, edge.CA.PEM)
 	say("-> the fleet is empty, and the second cluster keeps its ConfigMaps")
+
+	s.followClusterAPI(management, edge)
 }

@@ -87,11 +87,22 @@ func TestAlertsTellALateRenewalFromAHealthyToken(t *testing.T) {
 		sample("kubeconfig_issuer_unhealthy_expiry_timestamp_seconds", place, time.Now().Unix())
 	}
 
+	sample("fleet_target_up", `target="late/edge"`, 0)
+	sample("fleet_target_up", `target="healthy/new"`, 0)
+	sample("fleet_target_building", `target="healthy/new"`, 1)
+	for namespace, count := range map[string]int64{"healthy": 0, "late": 1} {
+		sample("kubeconfig_templates", `state="invalid",namespace="`+namespace+`"`, count)
+		sample("kubeconfig_template_requests", `state="blocked",namespace="`+namespace+`"`, count)
+	}
+	sample("kubeconfig_template_requests", `state="held",namespace="healthy"`, 1)
+
 	p, late := evaluate(t, page.String(), "offset 1d"), len(lives)+2
 	for selector, want := range map[string]int{
 		`alertname="CredkeeperFleetCredentialExpiring", target=~"late.*", alertstate="firing"`:           late,
 		`alertname="CredkeeperKubeconfigRenewalsFailing", target="late/edge", secret_namespace="gitops"`: 1,
 		`alertname="CredkeeperIssuedKubeconfigExpiring", target="late/edge", secret_namespace="gitops"`:  1,
+		`alertname="CredkeeperFleetTargetDown", target="late/edge"`:                                      1,
+		`alertname="CredkeeperKubeconfigTemplateFailing", namespace="late"`:                              2,
 		`alertname="CredkeeperFleetTargetRefused", target="late/edge"`:                                   1,
 		`alertname="CredkeeperPrometheusTokenExpiring", namespace="late"`:                                1,
 	} {

@@ -64,6 +64,9 @@ func TestChartRunsAFleetInShards(t *testing.T) {
 	p.waitFor(t, `credkeeper_fleet_target_paused{target="clusters/paused"}`)
 	p.waitFor(t, `absent(ALERTS{alertname=~"CredkeeperFleet.*", target=~"|clusters/served|clusters/paused"})`)
 	p.expectSeries(t, "clusters/served", func(selector string) bool {
+		if strings.Contains(selector, "_building") {
+			return false // Only Cluster API's targets have this series.
+		}
 		return strings.Contains(selector, "_fleet_") || (strings.Contains(selector, "target=") && !strings.Contains(selector, "requestor"))
 	})
 

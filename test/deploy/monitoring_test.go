@@ -158,7 +158,9 @@ func TestPrometheusScrapesTheSecurePortAndAlerts(t *testing.T) {
 	p.waitFor(t, `ALERTS{alertname="CredkeeperKubeconfigRenewalsFailing", state="invalid"}`)
 	p.waitFor(t, `ALERTS{alertname="CredkeeperIssuedKubeconfigExpiring", alertstate="firing"}`)
 	p.waitFor(t, `count(ALERTS{secret_namespace="addons"}) == 4`)
-	p.expectSeries(t, ".*", func(selector string) bool { return !strings.Contains(selector, "_fleet_") })
+	p.expectSeries(t, ".*", func(selector string) bool {
+		return !strings.Contains(selector, "_fleet_") && !strings.Contains(selector, "_template")
+	})
 
 	s.run(t, "kubectl", "delete", "clusterrolebinding", "credkeeper:addons:root-ca-publisher")
 	s.expectAccess(t, s.user(), false, action{Verb: "create", Resource: "configmaps", Namespace: s.namespace})

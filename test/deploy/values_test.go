@@ -51,6 +51,12 @@ func TestBadValuesAreRefusedWithTheMend(t *testing.T) {
 		{"kubeconfigIssuer.namespaces={a}", "add kubeconfig-issuer to controllers"},
 		{"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a}", "kubeconfigIssuer.accountNamespaces: name"},
 		{"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a},kubeconfigIssuer.accountNamespaces={*,a}", "give it alone"},
+		{"controllers={*,kubeconfig-template}", "fleet.namespaces is empty"},
+		{"controllers={*,kubeconfig-template},fleet.namespaces={a}", "needs kubeconfig-issuer"},
+		{"kubeconfigTemplate.namespaces={a}", "add kubeconfig-template to controllers"},
+		{"controllers={kubeconfig-issuer,kubeconfig-template},fleet.namespaces={a},kubeconfigIssuer.namespaces={a}," +
+			"kubeconfigTemplate.namespaces={b}", "add it to kubeconfigIssuer.namespaces"},
+		{"fleet.namespaces={a},fleet.source={secrets,capi}", "/fleet/source"},
 		{"prometheus.gateway=true", "it needs prometheus.url"},
 		{"hostNetwork=true,networkPolicy.enabled=true", "does not apply"},
 		{"serviceAccount.create=false", "name the account"},
@@ -87,6 +93,8 @@ func TestValuesReachTheManifest(t *testing.T) {
 		{"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a},fleet.namespaces={a}," +
 			"kubeconfigIssuer.maxTTL=30d", "max-ttl=30d"},
 		{"rootCA.configMap=ca,rootCA.onlyPublisher=true", "key: node-role.kubernetes.io/control-plane"},
+		{"fleet.namespaces={a},fleet.source={secrets,cluster-api}", "--fleet-source=secrets,cluster-api"},
+		{"fleet.namespaces={a},fleet.source=cluster-api", "resources: [clusters]"},
 		{"priorityClassName=high", "priorityClassName: high"},
 		{"tolerations[0].operator=Exists", "- operator: Exists"},
 		{"serviceMonitor.enabled=true,serviceMonitor.labels.release=ours", "release: ours"},

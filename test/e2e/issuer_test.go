@@ -82,13 +82,18 @@ func (c consumers) callAll() {
 	}, nil)
 	require.Zero(t, kubectl.Wait(t), "kubectl")
 	require.NoError(t, errors.Join(c.callByClientGo(t.Context(), c.plain), c.callByClientGo(t.Context(), c.argo)))
+	c.home.callAsFlux(t, c.flux, c.accountsNamespace)
+}
 
-	atHome, err := ctrlclient.New(c.home.Admin(t), ctrlclient.Options{})
+// callAsFlux lists a namespace's ConfigMaps with a request's kubeconfig, which Flux's own code loads.
+func (s *site) callAsFlux(t *testing.T, request *corev1.Secret, namespace string) {
+	t.Helper()
+	atHome, err := ctrlclient.New(s.Admin(t), ctrlclient.Options{})
 	require.NoError(t, err)
-	reference := &meta.KubeConfigReference{SecretRef: &meta.SecretKeyReference{Name: c.flux.Name}}
-	client, _, err := flux.NewImpersonator(atHome, flux.WithKubeConfig(reference, flux.KubeConfigOptions{}, c.flux.Namespace, nil)).GetClient(t.Context())
+	reference := &meta.KubeConfigReference{SecretRef: &meta.SecretKeyReference{Name: request.Name}}
+	client, _, err := flux.NewImpersonator(atHome, flux.WithKubeConfig(reference, flux.KubeConfigOptions{}, request.Namespace, nil)).GetClient(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, client.List(t.Context(), &corev1.ConfigMapList{}, ctrlclient.InNamespace(c.accountsNamespace)), "Flux")
+	require.NoError(t, client.List(t.Context(), &corev1.ConfigMapList{}, ctrlclient.InNamespace(namespace)), "Flux")
 }
 
 // keepCalling has client-go call without a pause, until the returned function reports the first failure.

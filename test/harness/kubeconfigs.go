@@ -24,6 +24,25 @@ func KubeconfigRequest(namespace, name, account, target string) *corev1.Secret {
 	}}
 }
 
+// KubeconfigTemplate returns a Secret that asks for a kubeconfig of an account in each target that selector matches.
+func KubeconfigTemplate(namespace, name, account, selector string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+		Namespace: namespace, Name: name, Labels: map[string]string{"credkeeper.dev/kubeconfig-template": "true"},
+		Annotations: map[string]string{"credkeeper.dev/service-account": account, "credkeeper.dev/target-selector": selector},
+	}}
+}
+
+// WaitForRequestOf returns the request that a template has for the target of a Secret, once that exists.
+func (c *Cluster) WaitForRequestOf(t T, template, target metav1.Object) (request *corev1.Secret) {
+	t.Helper()
+	name := template.GetName() + "." + target.GetNamespace() + "." + target.GetName()
+	Eventually(t, "the request "+name, func() (err error) {
+		request, err = c.Client.CoreV1().Secrets(template.GetNamespace()).Get(t.Context(), name, metav1.GetOptions{})
+		return err
+	})
+	return request
+}
+
 // Consent sets the requests to which an existing account may be issued.
 func (c *Cluster) Consent(t T, namespace, name, issueTo string) {
 	t.Helper()

@@ -13,6 +13,7 @@ import (
 	"github.com/credkeeper/credkeeper/app/internal/fleet"
 	"github.com/credkeeper/credkeeper/internal/apiservers"
 	"github.com/credkeeper/credkeeper/internal/kubeconfig"
+	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -123,5 +124,6 @@ func (f *ClusterFlags) ConnectFleet(ctx context.Context, factory Factory) (*Flee
 	if err != nil {
 		return nil, err
 	}
-	return &Fleet{Home: home, Selection: fleet.SelectionOf(f.Fleet), factory: factory}, nil
+	clusters := targets.NewClusterReader(home.Core.RESTClient(), home.Metadata)
+	return &Fleet{Home: home, Selection: fleet.SelectionOf(f.Fleet), clusters: clusters, factory: factory}, nil
 }

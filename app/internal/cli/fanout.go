@@ -35,7 +35,7 @@ const HowToPermitInventory = "run `credkeeper join` for the target with --allow-
 // TargetResult is one target's part of a fleet's JSON. R is the command's report for one cluster.
 type TargetResult[R any] struct {
 	Target string `json:"target"`
-	// Paused is set for a target that was not contacted, because its Secret says that it is paused.
+	// Paused is set for a target that was not contacted, because it is paused.
 	Paused            bool      `json:"paused,omitempty"`
 	CredentialExpires time.Time `json:"credentialExpires,omitzero"`
 	// Report is null if the target did not answer. If it answered in part, both Report and Error are set.

@@ -15,16 +15,21 @@ import (
 type Fleet struct {
 	Home      *Clients
 	Selection targets.Selection
+	clusters  *targets.ClusterReader
 	factory   Factory
 }
 
-// readSecret returns what a target's Secret says about the target.
+// readSecret returns what a target's Secret, and its Cluster if it has one, say about the target.
 func (f *Fleet) readSecret(ctx context.Context, name cache.ObjectName) (targets.Spec, error) {
 	secret, err := f.Home.Core.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
 		return targets.Spec{}, err
 	}
-	return f.Selection.Parse(secret), nil
+	spec := f.Selection.Parse(secret)
+	if f.clusters.Pauses(ctx, f.Selection, secret) {
+		return spec.WithPause(), nil
+	}
+	return spec, nil
 }
 
 // connect returns the clients of a target. It fails if the target does not answer.

@@ -1,6 +1,6 @@
 // Package fleet turns Secrets at home into running targets.
 //
-// Every replica watches the Secrets' metadata. On the leader, the way of one target is:
+// Every replica follows the targets' metadata in a targets.Directory. On the leader, the way of one target is:
 //
 //  1. roster.sync (roster.go) reads the Secret, parses it, and puts it in the mailbox of its member.
 //  2. The member (member.go) hands it to next (next.go), which returns the new state (state.go) and a step.
@@ -14,9 +14,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
@@ -42,8 +39,9 @@ const (
 
 // Config describes a Fleet.
 type Config struct {
-	Selection targets.Selection
-	// Home holds the Secrets, and runs their informers. It must have its cache on.
+	// Targets are those of all shards.
+	Targets *targets.Directory
+	// Home holds the targets' Secrets.
 	Home *cluster.Cluster
 	// Cluster tunes the connection to each target. A Secret's annotation replaces its Namespace.
 	Cluster      cluster.Options
@@ -78,19 +76,11 @@ type Fleet struct {
 	config     Config
 	maxTurn    time.Duration
 	client     corev1client.SecretsGetter
-	secrets    loop.Caches[secretSummary]
 	controller *loop.Controller[roster]
 	// registry holds the series that belong to no target's controllers.
 	registry *prometheus.Registry
 	// term is the context of the present call of Lead.
 	term context.Context
-}
-
-// secretSummary is all that the cache keeps of a Secret, so a standby holds no credential.
-type secretSummary struct {
-	uid              types.UID
-	isTarget, paused bool
-	mislabelled      bool
 }
 
 // New returns a Fleet. It sends no request.
@@ -100,22 +90,14 @@ func New(config Config) (*Fleet, error) {
 		return nil, err
 	}
 	f := &Fleet{config: config, maxTurn: defaultMaxTurn, client: client, registry: prometheus.NewRegistry()}
-	f.secrets, err = loop.WatchEach(config.Home, config.Selection.Namespaces, cluster.Scope{
-		Resource:      corev1.SchemeGroupVersion.WithResource("secrets"),
-		LabelSelector: config.Selection.LabelSelector(),
-	}, f.summarize)
-	if err != nil {
-		return nil, err
-	}
-
 	home := controllers.Env{Cluster: config.Home, Clock: clock.RealClock{}, Metrics: f.registry}
 	f.controller = loop.NewController(home, f.newRoster)
 	f.controller.OnTermEnd(f.awaitMembers)
 	readers, err := loop.New(f.controller, loop.Config[roster, cache.ObjectName]{
 		Name:      loopName,
 		Workers:   workers,
-		Informers: f.secrets.Informers(),
-		Keys:      f.secrets.Names,
+		Informers: config.Targets.SecretInformers(),
+		Keys:      config.Targets.Names,
 		LogKey:    "target",
 		Sync: func(ctx context.Context, r *roster, name cache.ObjectName) (loop.Result, error) {
 			return r.sync(ctx, name)
@@ -124,17 +106,8 @@ func New(config Config) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.secrets.OnChange(readers.Add)
+	config.Targets.OnChange(readers.Add)
 	return f, f.registry.Register(newCollector(f))
-}
-
-func (f *Fleet) summarize(secret *metav1.PartialObjectMetadata) secretSummary {
-	return secretSummary{
-		uid:         secret.UID,
-		isTarget:    f.config.Selection.Includes(secret),
-		paused:      targets.IsPaused(secret),
-		mislabelled: f.config.Selection.IsMislabelled(secret),
-	}
 }
 
 // Lead serves the targets for one term. It returns once all have stopped, and none is connected.

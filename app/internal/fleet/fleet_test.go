@@ -52,8 +52,10 @@ func newFixtureWith(t *testing.T, adjust func(*Fleet)) *fixture {
 	f := &fixture{t: t, home: fakeapi.New(), ca: testcert.NewCA(t, "root")}
 	home, err := cluster.New(f.home.Config(), cluster.Options{})
 	expect.NoError(t, err)
+	directory, err := targets.NewDirectory(home, targets.Selection{Namespaces: []string{"fleet"}, ShardCount: 1})
+	expect.NoError(t, err)
 	f.Fleet, err = New(Config{
-		Selection: targets.Selection{Namespaces: []string{"fleet"}, ShardCount: 1}, Home: home, Cluster: cluster.Options{QPS: -1},
+		Targets: directory, Home: home, Cluster: cluster.Options{QPS: -1},
 		Controllers: func(s Settings) []target.Spec {
 			return []target.Spec{{Name: rootca.Name, Build: func(env controllers.Env) (controllers.Controller, target.Routes, error) {
 				controller, err := rootca.New(env, rootca.Config{Source: s.RootCA, Workers: 2})

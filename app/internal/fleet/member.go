@@ -47,6 +47,7 @@ type member struct {
 // memberSummary is what a scrape reads of a member.
 type memberSummary struct {
 	phase            phase
+	wasServed        bool
 	refused          bool
 	lockedOut        bool
 	credentialIssued time.Time
@@ -178,6 +179,7 @@ func (m *member) advance(ctx context.Context, o observation) (todo step) {
 func (m *member) publishSummary() {
 	summary := &memberSummary{
 		phase:            m.state.phase,
+		wasServed:        m.state.wasServed,
 		refused:          m.state.problems.anyRefused(),
 		lockedOut:        m.state.lockedOut,
 		credentialIssued: m.state.inEffect.credentialIssued,

@@ -2,18 +2,26 @@ package fleet
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/credkeeper/credkeeper/internal/targets"
 )
 
-const targetLabel = "target"
+const (
+	targetLabel = "target"
+	// buildTime is how long a new cluster may take to answer. Cluster API writes the kubeconfig before it has a machine.
+	buildTime = time.Hour
+)
 
 // collector has the fleet's own gauges.
 type collector struct {
 	fleet           *Fleet
 	shards, targets *prometheus.Desc
 	// A target has either up or paused.
-	up, paused, refused, issued, expiry *prometheus.Desc
+	up, paused                        *prometheus.Desc
+	building, refused, issued, expiry *prometheus.Desc
 }
 
 func newCollector(f *Fleet) *collector {
@@ -26,7 +34,10 @@ func newCollector(f *Fleet) *collector {
 		targets: describe("targets", "This shard's targets by state; 0 on a standby.", "state"),
 		up: describe("target_up",
 			"1 while all of a target's controllers are at work. Absent while it is paused.", targetLabel),
-		paused:  describe("target_paused", "1 while a target is paused, and absent otherwise.", targetLabel),
+		paused: describe("target_paused", "1 while a target is paused, and absent otherwise.", targetLabel),
+		building: describe("target_building",
+			"1 while a cluster of Cluster API is under an hour old and has not been served yet, and absent otherwise.",
+			targetLabel),
 		refused: describe("target_refused", "1 while some part of a target's Secret cannot be used.", targetLabel),
 		issued: describe("target_credential_issue_timestamp_seconds",
 			"When the credential for a target was issued, if it tells.", targetLabel),
@@ -37,7 +48,8 @@ func newCollector(f *Fleet) *collector {
 
 // Describe implements prometheus.Collector.
 func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{c.shards, c.targets, c.up, c.paused, c.refused, c.issued, c.expiry} {
+	all := []*prometheus.Desc{c.shards, c.targets, c.up, c.paused, c.building, c.refused, c.issued, c.expiry}
+	for _, description := range all {
 		descriptions <- description
 	}
 }
@@ -56,6 +68,9 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 		} else {
 			gauge(c.up, oneIf(summary.phase == phaseServing), name)
 		}
+		if !summary.wasServed && isNew(c.fleet.config.Targets.Get(m.name)) {
+			gauge(c.building, 1, name)
+		}
 		gauge(c.refused, oneIf(summary.refused), name)
 		if !summary.credentialIssued.IsZero() {
 			gauge(c.issued, summary.credentialIssued.Unix(), name)
@@ -67,8 +82,12 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	for _, p := range phases {
 		gauge(c.targets, counts[p], string(p))
 	}
-	selection := c.fleet.config.Selection
+	selection := c.fleet.config.Targets.Selection()
 	gauge(c.shards, int64(selection.ShardCount), strconv.Itoa(selection.ShardIndex))
+}
+
+func isNew(target targets.Facts) bool {
+	return target.FromClusterAPI && time.Since(target.Created) < buildTime
 }
 
 func oneIf(condition bool) int64 {

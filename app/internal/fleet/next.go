@@ -85,6 +85,7 @@ func (s memberState) resume(now time.Time) (memberState, step) {
 // enter changes the phase, and ends the problems that belong to other phases.
 func (s memberState) enter(next phase) memberState {
 	s.phase = next
+	s.wasServed = s.wasServed || next == phaseServing
 	if next != phaseUnreachable {
 		s.problems[aboutConnectivity] = problem{}
 	}

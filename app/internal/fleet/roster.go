@@ -25,6 +25,8 @@ const (
 	readTimeout = 10 * time.Second
 	// quietReads is how often a read may fail in passing before that is reported. The loop takes about 6 s for them.
 	quietReads = 7
+	// clustersPoll is how often a target looks whether the first list of Cluster API's Clusters has arrived.
+	clustersPoll = 200 * time.Millisecond
 )
 
 // roster is the members of a fleet in one term of leadership.
@@ -43,37 +45,48 @@ type roster struct {
 // sync reads a Secret that has changed, and hands it to its member.
 // It talks to home alone, so a target can hold up a worker only for as long as the target takes to stop.
 func (r *roster) sync(ctx context.Context, name cache.ObjectName) (loop.Result, error) {
-	summary, _ := r.fleet.secrets.Peek(name)
-	if !summary.isTarget {
-		r.forget(ctx, name)
-		r.reportLabel(ctx, name, summary)
+	directory := r.fleet.config.Targets
+	if !directory.Owns(name) {
 		return loop.Result{}, nil
 	}
-	r.reportLabel(ctx, name, summary)
+	facts := directory.Get(name)
+	r.reportLabel(ctx, name, facts)
+	if facts.Presence != targets.Present {
+		r.forget(ctx, name)
+		return loop.Result{}, nil
+	}
 	// What the metadata tells must take effect however slow the read is.
 	switch m := r.members.Get(name); {
 	case m == nil:
-	case m.uid != summary.uid:
+	case m.uid != facts.UID:
 		r.remove(ctx, name)
-	case summary.paused:
+	case facts.Paused():
 		m.secret.pause()
+	}
+	// The Cluster may say that the target is paused.
+	if facts.LabelsState == targets.LabelsLoading {
+		return loop.Result{RequeueAfter: clustersPoll}, nil
 	}
 
 	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	secret, err := r.fleet.client.Secrets(name.Namespace).Get(readCtx, name.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || (err == nil && r.fleet.config.Selection.IsUserKubeconfig(secret)) {
+	if apierrors.IsNotFound(err) || (err == nil && directory.Selection().IsUserKubeconfig(secret)) {
 		r.forget(ctx, name)
 		return loop.Result{}, nil
 	}
 	if err == nil {
 		r.failedReads.Delete(name)
-		r.deliver(ctx, name, secret.UID, r.fleet.parse(secret))
+		spec := r.fleet.parse(secret)
+		if facts.PausedByCluster {
+			spec = spec.WithPause()
+		}
+		r.deliver(ctx, name, secret.UID, spec)
 		return loop.Result{}, nil
 	}
 	r.failedReads.Update(name, func(count *int) { *count++ })
 	if apierrors.IsForbidden(err) || r.failedReads.Get(name) > quietReads {
-		r.deliver(ctx, name, summary.uid, unreadable(summary.paused, err))
+		r.deliver(ctx, name, facts.UID, unreadable(facts.Paused(), err))
 	}
 	// Blocked keeps the loop from adding an Event to the member's. The cause is not wrapped,
 	// since a 429 would pause the worker, and other targets' pauses and deletions need no read.
@@ -81,14 +94,14 @@ func (r *roster) sync(ctx context.Context, name cache.ObjectName) (loop.Result, 
 }
 
 // reportLabel gives a mislabelled Secret an Event. Such a Secret has no member, and its data is never read.
-func (r *roster) reportLabel(ctx context.Context, name cache.ObjectName, summary secretSummary) {
+func (r *roster) reportLabel(ctx context.Context, name cache.ObjectName, facts targets.Facts) {
 	key := name.String() + "/label"
-	if !summary.mislabelled {
+	if facts.Presence != targets.Mislabelled {
 		r.problems.Resolve(key)
 		return
 	}
 	r.problems.Report(ctx, key, events.Problem{
-		About:   events.AboutSecret(name, summary.uid),
+		About:   events.AboutSecret(name, facts.UID),
 		Reason:  reasonRefused,
 		Message: "This Secret is not a target: the label " + targets.Label + ` must be "true" or "false"`,
 	})
@@ -96,7 +109,7 @@ func (r *roster) reportLabel(ctx context.Context, name cache.ObjectName, summary
 
 // parse reads a Secret, and refuses one that leaves no controller anything to do.
 func (f *Fleet) parse(secret *corev1.Secret) targets.Spec {
-	spec := f.config.Selection.Parse(secret)
+	spec := f.config.Targets.Selection().Parse(secret)
 	spec.Namespace = cmp.Or(spec.Namespace, f.config.Cluster.Namespace)
 	settings := settingsOf(cache.MetaObjectToName(secret).String(), spec)
 	if spec.Refusal == nil && len(f.config.Controllers(settings)) == 0 {

@@ -46,6 +46,8 @@ type memberState struct {
 	phase    phase
 	instance instanceState
 	paused   bool
+	// wasServed is set once the phase has been phaseServing.
+	wasServed bool
 
 	// valid is the last valid version of the Secret. Its Connection is nil before the first.
 	valid targets.Spec

@@ -10,8 +10,10 @@ import (
 
 // RegisterMetrics adds the metrics whose names begin with prefix, and returns the counter for a Renewer.
 // statuses returns the Status of each Secret, and is called at each scrape.
+// moreStates are counted beside those that every Secret can have.
 func RegisterMetrics[T any](
 	c *loop.Controller[T], metrics prometheus.Registerer, prefix string, statuses func(*T) []Status,
+	moreStates ...State,
 ) (*prometheus.CounterVec, error) {
 	renewals := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: prefix + "_renewals_total",
@@ -28,7 +30,7 @@ func RegisterMetrics[T any](
 	}
 	return renewals, errors.Join(
 		metrics.Register(renewals),
-		loop.StateGauge(c, secrets, countByState, Fresh, Failing, Invalid, Unknown),
+		loop.StateGauge(c, secrets, countByState, append(moreStates, Fresh, Failing, Invalid, Unknown)...),
 		c.Gauge(expiry, func(term *T) float64 { return float64(nearestExpiry(statuses(term))) }),
 	)
 }

@@ -70,8 +70,8 @@ type Renewer struct {
 // RenewIfDue gives the Secret of a valid request a new token, if the token in place is missing, altered, from
 // other terms, past its renewal time, rejected, or signed by a former key. Its Result says when to look again.
 func (r Renewer) RenewIfDue(ctx context.Context, a *Attempt, g Grant) (loop.Result, error) {
-	if a.status.State == Invalid {
-		a.status.State = Failing // The request is valid again, and its token has yet to prove fresh.
+	if a.status.State == Invalid || a.status.State == Waiting {
+		a.status.State = Failing // Nothing stands in the request's way any more, and its token has yet to prove fresh.
 		a.resolve()
 	}
 	now, err := g.ServerTime(ctx)

@@ -28,6 +28,9 @@ const (
 	// Unknown means that no renewal is due by the Secret's annotations, and that no sync has confirmed them.
 	// That lasts while the target is away, paused or not in the fleet, and on a standby.
 	Unknown State = "unknown"
+	// Waiting means that a request from a template has never been filled, and that its target
+	// has not answered or not consented yet. That is no fault, since the cluster may still be being built.
+	Waiting State = "waiting"
 )
 
 // Status is how one Secret stood at its last sync.
@@ -89,10 +92,15 @@ func (t *Tracker) StatusAt(name cache.ObjectName, cached Secret, now time.Time) 
 	if s.State == "" {
 		s = Status{State: Unknown, dueAt: cached.RenewAt, ExpiresAt: cached.ExpiresAt}
 	}
-	if !s.isUnhealthy() && now.After(s.dueAt) {
+	if !s.isUnhealthy() && s.State != Waiting && now.After(s.dueAt) {
 		s.State = Failing
 	}
 	return s
+}
+
+// HasResult reports whether some sync of a Secret has come to a result in this term.
+func (t *Tracker) HasResult(name cache.ObjectName) bool {
+	return t != nil && t.statuses.Get(name).State != ""
 }
 
 // Deadline returns when a Secret's token expires, so that a queue can renew first what expires first.
@@ -144,6 +152,12 @@ const TokenStays = "No new token is issued, and any in place stays: "
 func (a *Attempt) Refuse(ctx context.Context, reason, message string) {
 	a.status.grant = nil
 	a.report(ctx, Invalid, events.Problem{Reason: reason, Message: message})
+}
+
+// Wait marks the Secret as Waiting, and says for what. That lasts until a sync gets as far as RenewIfDue.
+func (a *Attempt) Wait(ctx context.Context, reason, message string) {
+	a.status.grant = nil
+	a.report(ctx, Waiting, events.Problem{Reason: reason, Message: message, Harmless: true})
 }
 
 func (a *Attempt) report(ctx context.Context, state State, problem events.Problem) {

@@ -51,7 +51,7 @@ labels:
 {{- $served := .Values.tokenRequestor.namespaces -}}
 {{- $requestorObstacle := ternary $outside "" (and (ne $scope "") (not (empty (without $served $scope "*")))) -}}
 {{- $issuerObstacle := ternary $outside "" (and (ne $scope "") (not (empty (without .Values.kubeconfigIssuer.accountNamespaces $scope "*")))) -}}
-{{- $offByDefault := list "token-requestor" "bootstrapsigner" "kubeconfig-issuer" -}}
+{{- $offByDefault := list "token-requestor" "bootstrapsigner" "kubeconfig-issuer" "kubeconfig-template" -}}
 {{- $table := list
   (list "token-cleaner-controller" "tokencleaner" (ternary "" $outside (has $scope (list "" .Values.tokenCleaner.namespace))))
   (list "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "")
@@ -60,6 +60,7 @@ labels:
   (list "token-requestor-controller" "token-requestor" (ternary "tokenRequestor.namespaces is empty" $requestorObstacle (empty $served)))
   (list "bootstrap-signer-controller" "bootstrapsigner" (ternary "" $outside (empty $scope)))
   (list "kubeconfig-issuer-controller" "kubeconfig-issuer" (ternary "kubeconfigIssuer.namespaces is empty" $issuerObstacle (empty .Values.kubeconfigIssuer.namespaces)))
+  (list "kubeconfig-template-controller" "kubeconfig-template" (ternary "fleet.namespaces is empty" "" (empty .Values.fleet.namespaces)))
 -}}
 {{- $chosen := .Values.controllers -}}
 {{- $running := dict -}}

@@ -101,6 +101,9 @@
 - "--kubeconfig-issuer-account-namespaces={{ join "," . }}"
 {{- end }}
 {{- end }}
+{{- with .Values.kubeconfigTemplate.namespaces }}
+- "--kubeconfig-template-namespaces={{ join "," . }}"
+{{- end }}
 {{- range .Values.extraArgs }}
 - {{ quote . }}
 {{- end }}

@@ -143,10 +143,22 @@ subjects:
 {{- include "credkeeper.rules.events" . }}
 {{- end -}}
 
+{{/* These add to the rules for the requests. */}}
+{{- define "credkeeper.rules.kubeconfigTemplates" }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create, delete]
+{{- end -}}
+
 {{- define "credkeeper.rules.fleet" }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch]
+{{- if contains "cluster-api" .Values.fleet.source }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters]
+  verbs: [get, list, watch]
+{{- end }}
 {{- include "credkeeper.rules.events" . }}
 {{- end -}}
 

@@ -7,6 +7,7 @@ Templates cannot read values.yaml, so `make generate` copies that to defaults.ya
 {{- /* Leaving out one of these, or resources, is a way to turn it off. */ -}}
 {{- if kindIs "map" .Values.rbac }}{{ $_ := set .Values.rbac "create" (.Values.rbac.create | default false) }}{{ end -}}
 {{- if kindIs "map" .Values.serving }}{{ $_ := set .Values.serving "securePort" (.Values.serving.securePort | default 0) }}{{ end -}}
+{{- if kindIs "slice" (.Values.fleet).source }}{{ $_ := set .Values.fleet "source" (join "," .Values.fleet.source) }}{{ end -}}
 {{- include "credkeeper.fill" (list .Values (omit (.Files.Get "defaults.yaml" | fromYaml) "resources")) -}}
 {{- with .Values -}}
 {{- range $map := list .commonLabels .podLabels .podAnnotations .nodeSelector .serviceAccount.annotations .prometheus.headers .serviceMonitor.labels .prometheusRule.labels .dashboard.labels -}}

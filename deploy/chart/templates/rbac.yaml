@@ -59,6 +59,12 @@
     {{- $rules := include "credkeeper.rules.kubeconfigRequests" $ }}
     {{- include "credkeeper.grant" (list $ $subject "kubeconfig-requests" (ternary "" . (eq . "*")) $rules) }}
   {{- end }}
+  {{- if hasKey $running "kubeconfig-template" }}
+    {{- range .Values.kubeconfigTemplate.namespaces | default .Values.kubeconfigIssuer.namespaces }}
+      {{- $rules := include "credkeeper.rules.kubeconfigTemplates" $ }}
+      {{- include "credkeeper.grant" (list $ $subject "kubeconfig-templates" (ternary "" . (eq . "*")) $rules) }}
+    {{- end }}
+  {{- end }}
   {{- if hasKey $running "kubeconfig-issuer" }}
     {{- $rules := include "credkeeper.rules.named" (list "" "namespaces" "kube-system" "list, watch") }}
     {{- include "credkeeper.grant" (list . $subject "home-identity" "" $rules) }}

@@ -24,6 +24,22 @@
   {{- end -}}
 {{- end -}}
 
+{{- if hasKey $running "kubeconfig-template" -}}
+  {{- if not (hasKey $running "kubeconfig-issuer") -}}
+    {{- fail "controllers: kubeconfig-template needs kubeconfig-issuer, which fills its requests: add that" -}}
+  {{- end -}}
+  {{- $served := .Values.kubeconfigIssuer.namespaces -}}
+  {{- range .Values.kubeconfigTemplate.namespaces -}}
+    {{- if not (or (has . $served) (has "*" $served)) -}}
+      {{- fail (printf "kubeconfigTemplate.namespaces: the issuer does not serve %q: add it to kubeconfigIssuer.namespaces" .) -}}
+    {{- else if and (eq . "*") (gt (len $.Values.kubeconfigTemplate.namespaces) 1) -}}
+      {{- fail "kubeconfigTemplate.namespaces: '*' already means every namespace: give it alone, or list namespaces" -}}
+    {{- end -}}
+  {{- end -}}
+{{- else if .Values.kubeconfigTemplate.namespaces -}}
+  {{- fail "kubeconfigTemplate.namespaces: the controller is off: add kubeconfig-template to controllers, or drop the namespaces" -}}
+{{- end -}}
+
 {{- with .Values.fleet -}}
   {{- $rootCA := $.Values.rootCA -}}
   {{- if not .namespaces -}}

@@ -142,6 +142,8 @@ func (s *Server) RoundTrip(httpRequest *http.Request) (*http.Response, error) {
 		reply, err = s.tokens.keySet()
 	case request.Resource == "serviceaccounts/token" && s.tokens.signer != "":
 		reply, err = s.tokens.issue(request)
+	case request.Verb == "discover" && request.Name != "":
+		reply, err = s.store.group(request.Name)
 	case request.Verb == "discover":
 		reply = &metav1.APIVersions{Versions: []string{"v1"}}
 	case request.Verb == "stream" && s.pagedOnly:
@@ -170,6 +172,9 @@ func parse(r *http.Request) (Request, error) {
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
 	if r.URL.Path == "/api" {
 		return Request{Verb: "discover"}, nil
+	}
+	if len(parts) == 2 && parts[0] == "apis" {
+		return Request{Verb: "discover", Name: parts[1]}, nil
 	}
 	if r.URL.Path == "/openid/v1/jwks" {
 		return Request{Verb: "get", Resource: "jwks"}, nil

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// Object is a pointer to a built-in API type.
+// Object is a pointer to a built-in API type, or the PartialObjectMetadata of a custom resource, with its kind.
 type Object interface {
 	metav1.Object
 	runtime.Object
@@ -39,9 +39,16 @@ type store struct {
 	cutLists  bool
 }
 
-func keyOf(object Object) key {
+func kindOf(object Object) schema.GroupVersionKind {
+	if custom, isCustom := object.(*metav1.PartialObjectMetadata); isCustom {
+		return custom.GroupVersionKind()
+	}
 	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
-	resource, _ := meta.UnsafeGuessKindToResource(kinds[0])
+	return kinds[0]
+}
+
+func keyOf(object Object) key {
+	resource, _ := meta.UnsafeGuessKindToResource(kindOf(object))
 	return key{resource.Resource, object.GetNamespace(), object.GetName()}
 }
 
@@ -117,8 +124,7 @@ func (s *Server) Compact() {
 func (s *store) version() int { return len(s.history) + 1 }
 
 func (s *store) put(object Object) Object {
-	kinds, _, _ := scheme.Scheme.ObjectKinds(object)
-	object.GetObjectKind().SetGroupVersionKind(kinds[0])
+	object.GetObjectKind().SetGroupVersionKind(kindOf(object))
 	object.SetResourceVersion(strconv.Itoa(s.version() + 1))
 	if old, found := s.objects[keyOf(object)]; found {
 		object.SetUID(old.GetUID())
@@ -183,4 +189,15 @@ func (s *store) list(filter filter) runtime.Object {
 		}
 	}
 	return list
+}
+
+// group serves an API group in the version of the last object that was stored in it.
+func (s *store) group(name string) (runtime.Object, error) {
+	for _, change := range slices.Backward(s.history) {
+		if change.after != nil && kindOf(change.after).Group == name {
+			version := metav1.GroupVersionForDiscovery{Version: kindOf(change.after).Version}
+			return &metav1.APIGroup{Name: name, PreferredVersion: version}, nil
+		}
+	}
+	return nil, apierrors.NewNotFound(schema.GroupResource{Group: name}, "")
 }

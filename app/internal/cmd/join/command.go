@@ -50,6 +50,9 @@ const example = `  # See what would be made, and then join the cluster as edge.
   # Also let the daemon issue kubeconfigs for the accounts in the namespace ci.
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --issue-from ci
 
+  # Label the cluster for templates, and take another label away.
+  credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --label stage=prod --label canary-
+
   # Also let inventory read the target with this credential, and take that away again.
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --allow-inventory
   credkeeper join edge --target-kubeconfig edge.conf --namespace fleet --allow-inventory=false
@@ -87,6 +90,7 @@ type joinOptions struct {
 
 	membership     membership.Flags
 	adopt          bool
+	labels         []string
 	issueFrom      []string
 	allowInventory bool
 	tokenTTL       time.Duration
@@ -95,7 +99,8 @@ type joinOptions struct {
 	daemon *options.Options
 
 	// Validate sets the rest.
-	flags *pflag.FlagSet
+	flags      *pflag.FlagSet
+	labelEdits []labelEdit
 	// accountNamespaces are issueFrom and the namespace of the daemon's own account, or the one item "*".
 	accountNamespaces []string
 	grants            []rbac.Grant
@@ -107,6 +112,9 @@ func (o *joinOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 	o.membership.AddFlags(sections)
 	sections.FlagSet("membership").BoolVar(&o.adopt, "adopt", false,
 		"Take the cluster over from the home that joined it, or join a rebuilt cluster under its old name.")
+	sections.FlagSet("membership").StringSliceVar(&o.labels, "label", nil,
+		"A label for the Secret at home, by which templates select the cluster: key=value, or key- to remove it. "+
+			"May be repeated.")
 
 	credential := sections.FlagSet("credential")
 	credential.DurationVar(&o.tokenTTL, "token-ttl", 30*24*time.Hour,
@@ -136,7 +144,9 @@ func (o *joinOptions) AddFlags(sections *cliflag.NamedFlagSets) {
 
 func (o *joinOptions) Validate(args []string, flags *pflag.FlagSet) error {
 	o.flags = flags
-	return errors.Join(o.membership.Validate(args[0]), o.complete())
+	var labelsErr error
+	o.labelEdits, labelsErr = parseLabelEdits(o.labels)
+	return errors.Join(o.membership.Validate(args[0]), labelsErr, o.complete())
 }
 
 // complete checks the flags that a join remembers, and works out the account's permissions from them.

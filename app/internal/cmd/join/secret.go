@@ -40,6 +40,7 @@ func (o *joinOptions) describe(m *membership.Membership, secret *corev1.Secret) 
 	annotate(issued.ServerAnnotation, o.server)
 	annotate(targets.CANamespaceAnnotation, o.caNamespace)
 	annotate(flagsAnnotation, copyOfFlags(o.flags, o.allowInventory))
+	applyLabelEdits(o.labelEdits, &secret.ObjectMeta)
 	m.Claim(secret)
 	// The daemon finds the Secret by these labels, and would refuse it while it is empty.
 	if len(secret.Data[layout.Key]) > 0 {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/credkeeper/credkeeper/app/internal/cli"
 	"github.com/credkeeper/credkeeper/app/internal/membership"
+	"github.com/credkeeper/credkeeper/internal/issued"
 )
 
 const long = `Remove a cluster from the fleet. It deletes what join made under NAME, at home and
@@ -23,7 +24,8 @@ token would stay valid.
 
 It prints all that it deletes, and touches nothing of another name or another
 home. The requests for the target's kubeconfigs are their owners' Secrets, so it
-only names them. If it fails halfway, run it again.`
+only names them. The daemon deletes those that a template has made. If leave fails
+halfway, run it again.`
 
 const example = `  # See what would be deleted.
   credkeeper leave edge --target-kubeconfig edge.conf --namespace fleet --dry-run
@@ -99,7 +101,9 @@ func printRequestsLeft(ctx context.Context, out io.Writer, m *membership.Members
 		return
 	}
 	left := slices.DeleteFunc(requests[m.Secret.String()], func(request metav1.Object) bool {
-		return cache.MetaObjectToName(request) == m.Secret
+		// A request that a template owns goes with its target.
+		isOwned := issued.IsFromTemplate(request) && metav1.GetControllerOfNoCopy(request) != nil
+		return isOwned || cache.MetaObjectToName(request) == m.Secret
 	})
 	for _, request := range left {
 		m.Changes.Print("left", "request at home", cache.MetaObjectToName(request))

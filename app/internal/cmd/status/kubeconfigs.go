@@ -26,12 +26,14 @@ const (
 	stateExpired  kubeconfigState = "expired"
 	stateRevoked  kubeconfigState = "revoked"
 	stateUnfilled kubeconfigState = "unfilled"
-	stateUnknown  kubeconfigState = "unknown"
+	// stateWaiting is from a template, and for a target that has not answered or not consented yet.
+	stateWaiting kubeconfigState = "waiting"
+	stateUnknown kubeconfigState = "unknown"
 )
 
 // kubeconfigStates are in the order in which they are listed.
 var kubeconfigStates = []kubeconfigState{
-	stateFresh, stateOverdue, stateExpired, stateRevoked, stateUnfilled, stateUnknown,
+	stateFresh, stateOverdue, stateExpired, stateRevoked, stateUnfilled, stateWaiting, stateUnknown,
 }
 
 // kubeconfigStatus is one request at home. It is judged by metadata alone, so no token is fetched.
@@ -41,7 +43,7 @@ type kubeconfigStatus struct {
 	ServiceAccount string          `json:"serviceAccount"`
 	State          kubeconfigState `json:"state"`
 	Expires        time.Time       `json:"expires,omitzero"`
-	// Reason explains the states revoked and unknown.
+	// Reason explains the states revoked, waiting and unknown.
 	Reason string `json:"reason,omitempty"`
 }
 
@@ -137,7 +139,10 @@ func judgeKubeconfig(request metav1.Object, now time.Time, read func(namespace s
 		Expires:        expiresAt.UTC(),
 	}
 	anchor, err := cache.ParseObjectName(get(issued.AnchorAnnotation))
+	account, accountErr := cache.ParseObjectName(status.ServiceAccount)
 	switch {
+	case issued.AwaitsFirstToken(request) && accountErr == nil && account.Namespace != "":
+		status.State, status.Reason = read(account.Namespace).judgeWait(cache.MetaObjectToName(request), account.Name)
 	case err != nil || anchor.Namespace == "":
 		status.State = stateUnfilled
 	case !expiresAt.IsZero() && !expiresAt.After(now):
@@ -205,4 +210,18 @@ func (e evidence) judge(request cache.ObjectName, anchorName string) (state kube
 		return stateRevoked, "its account no longer consents, but its token works until the daemon deletes its anchor"
 	}
 	return stateFresh, ""
+}
+
+// judgeWait says what a request waits for that has never been filled. It is unfilled if nothing stands in its way.
+func (e evidence) judgeWait(request cache.ObjectName, accountName string) (state kubeconfigState, reason string) {
+	account, exists := e.accounts[accountName]
+	switch {
+	case e.missingBecause != "":
+		return stateWaiting, e.missingBecause
+	case !exists:
+		return stateWaiting, "its account does not exist"
+	case !issued.Consents(account.GetAnnotations()[issued.ConsentAnnotation], request):
+		return stateWaiting, "its account has not consented"
+	}
+	return stateUnfilled, ""
 }
