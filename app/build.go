@@ -125,6 +125,10 @@ func (p *process) load(choices []choice, inPodOfTarget bool) (map[placement][]lo
 			served, isFleet := p.targets.(*fleet.Fleet)
 			return isFleet && served.IsLockedOut(name)
 		},
+		runsWithout: func(name cache.ObjectName, controller string) bool {
+			served, isFleet := p.targets.(*fleet.Fleet)
+			return isFleet && served.RunsWithout(name, controller)
+		},
 	}
 	loaded := map[placement][]loadedController{}
 	var errs []error

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/app/internal/fleet"
 	"github.com/credkeeper/credkeeper/app/internal/gateway"
@@ -226,6 +227,9 @@ func loadKubeconfigIssuer(h host, o *options.Options) (builder, error) {
 	if o.Fleet.Enabled() {
 		requestsConfig.Owns = fleet.SelectionOf(o.Fleet).Owns
 		requestsConfig.IsLockedOut = h.isLockedOut
+		requestsConfig.LacksIssuer = func(target cache.ObjectName) bool {
+			return h.runsWithout(target, kubeconfigissuer.Name)
+		}
 	}
 	requests, err := kubeconfigissuer.NewRequests(h.home, requestsConfig)
 	if err != nil {

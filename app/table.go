@@ -71,6 +71,8 @@ type host struct {
 	addCheck func(name string, alive, ready func() error)
 	// isLockedOut tells whether a fleet's target rejects our credential. It must not be called during load.
 	isLockedOut func(target cache.ObjectName) bool
+	// runsWithout tells whether a fleet's target runs, and leaves a controller out. The same holds for it.
+	runsWithout func(target cache.ObjectName, controller string) bool
 }
 
 // builder builds a controller for one cluster, with no I/O.

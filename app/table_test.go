@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"net/http/httptest"
 	"slices"
 	"sync/atomic"
@@ -128,7 +129,9 @@ func TestLoadingAndNarrowingLeaveTheOptionsAsTheFlagsSetThem(t *testing.T) {
 
 		var loaded []loadedController
 		for _, c := range choices {
-			loaded = append(loaded, loadedController{row: c.row})
+			if c.placement == onEachTarget {
+				loaded = append(loaded, loadedController{row: c.row})
+			}
 		}
 		var names []string
 		for _, spec := range specsForMember(loaded, *o, fleet.Settings{Namespace: "b"}) {
@@ -138,5 +141,25 @@ func TestLoadingAndNarrowingLeaveTheOptionsAsTheFlagsSetThem(t *testing.T) {
 			"root-ca-certificate-publisher-controller", "token-requestor-controller", "kubeconfig-issuer-controller",
 		})
 		expect.Equal(t, "changes to the options", cmp.Diff(untouched, o), "")
+	}
+}
+
+func TestTemplatesNeedAFleetAndAnIssuerThatServesThem(t *testing.T) {
+	const both, fleet = "--controllers=kubeconfig-issuer,kubeconfig-template", "--fleet-namespaces=fleet"
+	for want, flags := range map[string][]string{
+		"--fleet-namespaces is not set":       {both},
+		"needs kubeconfig-issuer-controller":  {"--controllers=*,kubeconfig-template", fleet},
+		"it needs kubeconfig-template":        {"--controllers=kubeconfig-issuer", fleet, "--kubeconfig-template-namespaces=argocd"},
+		`the issuer does not serve "another"`: {both, fleet, "--kubeconfig-template-namespaces=another"},
+		`"capi" is unknown`:                   {both, fleet, "--fleet-source=secrets, capi"},
+	} {
+		o, sections := options.New()
+		all := pflag.NewFlagSet("", pflag.ContinueOnError)
+		for _, section := range sections.FlagSets {
+			all.AddFlagSet(section)
+		}
+		expect.NoError(t, all.Parse(append(flags, "--kubeconfig-issuer-namespaces=argocd")))
+		_, err := choose(o)
+		expect.Error(t, errors.Join(err, o.Validate()), want)
 	}
 }

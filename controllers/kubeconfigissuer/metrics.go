@@ -37,7 +37,7 @@ func (r *Requests) eachStatus(yield func(renewal.Place, renewal.Status) bool) {
 		tracker := r.router.trackerOf(asked.target)
 		status := tracker.StatusAt(name, asked.Secret, now)
 		// A target that is away has an alert of its own.
-		if asked.mayWait && !tracker.HasResult(name) {
+		if r.cache.config.waits(asked) && !tracker.HasResult(name) {
 			status.State = renewal.Waiting
 		}
 		target, validTarget := renewal.ParseName(asked.target)

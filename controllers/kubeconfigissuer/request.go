@@ -93,6 +93,12 @@ func (c RequestsConfig) owns(name cache.ObjectName, asked request) bool {
 	return asked.asks() && (c.Owns == nil || c.Owns(name))
 }
 
+// waits reports whether it is no fault that a request has not been filled.
+func (c RequestsConfig) waits(asked request) bool {
+	target, _ := renewal.ParseName(asked.target)
+	return asked.mayWait && (c.LacksIssuer == nil || !c.LacksIssuer(target))
+}
+
 // wantedAnchor is the anchor to which the request's next token must be bound.
 func (r request) wantedAnchor(home types.UID, name cache.ObjectName) issued.Anchor {
 	return issued.Anchor{

@@ -28,6 +28,8 @@ type RequestsConfig struct {
 	// IsLockedOut may be nil. It tells whether a target rejects the credential by which it is reached. What has voided
 	// that credential may have voided the issued tokens too, so the target's requests do not count as fresh.
 	IsLockedOut func(target cache.ObjectName) bool
+	// LacksIssuer may be nil. It tells whether a target is served without an issuer, so that waiting would not help.
+	LacksIssuer func(target cache.ObjectName) bool
 }
 
 // Requests is the issuer's part at home, which the issuers of all targets share.

@@ -65,7 +65,11 @@ func (w *watchdog) check(ctx context.Context, state *watchdogState, name cache.O
 		delete(state.dueSince, name)
 		report("TokenRequestInvalid", renewal.TokenStays+asked.flaws)
 		return loop.Result{}, nil
-	case !owned || untilDue > 0 || asked.mayWait:
+	case owned && w.requests.config.waits(asked):
+		delete(state.dueSince, name)
+		state.problems.Resolve(name.String())
+		return loop.Result{RequeueAfter: unfilledAfter}, nil
+	case !owned || untilDue > 0:
 		delete(state.dueSince, name)
 		state.problems.Resolve(name.String())
 		return loop.Result{RequeueAfter: untilDue}, nil
@@ -84,6 +88,7 @@ func (w *watchdog) check(ctx context.Context, state *watchdogState, name cache.O
 		return loop.Result{RequeueAfter: wait}, nil
 	}
 	report("KubeconfigOverdue",
-		message+" Unless another Event says why, its target is away, paused or not known, or no replica leads.")
+		message+" Unless another Event says why, its target is away, paused, not known "+
+			"or confined to another namespace, or no replica leads.")
 	return loop.Result{}, nil
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
+// argoNameOfHome is what Argo CD calls its own cluster, unless a Secret takes that name.
+const argoNameOfHome = "in-cluster"
+
 // argoNames knows which requests give a cluster which name in Argo CD.
 // An ApplicationSet sees only one of two clusters that have the same name.
 type argoNames struct {
@@ -56,7 +59,9 @@ func (c *controller) argoNameFor(p pair, clusterName string, existing request) s
 		return existing.argoName
 	}
 
-	isFree := func(argoName string) bool { return len(c.argoNames.rivalsOf(name, argoName)) == 0 }
+	isFree := func(argoName string) bool {
+		return argoName != argoNameOfHome && len(c.argoNames.rivalsOf(name, argoName)) == 0
+	}
 	if c.config.Targets.CountNamed(clusterName) <= 1 && isFree(clusterName) {
 		return clusterName
 	}

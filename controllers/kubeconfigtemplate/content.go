@@ -24,6 +24,9 @@ type record struct {
 	Keys        []string `json:"keys,omitempty"`
 	// Fleet describes the selection under which the request's target was found.
 	Fleet string `json:"fleet"`
+	// Reissue is the template's value of that annotation. Each value is handed on once and is not put back,
+	// which would undo the reissue of one request's leaked token.
+	Reissue string `json:"reissue,omitempty"`
 }
 
 // recordOf returns the zero record for a request whose annotation is missing or damaged.
@@ -38,7 +41,7 @@ func recordOf(s *corev1.Secret) (r record) {
 type content struct {
 	// owner is the template's UID.
 	owner                     types.UID
-	fleet                     string
+	fleet, reissue            string
 	labels, annotations, data map[string]string
 }
 
@@ -46,7 +49,8 @@ type content struct {
 type digest [sha256.Size]byte
 
 func (c content) digest() digest {
-	return sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %q", c.owner, c.fleet, c.labels, c.annotations, c.data))
+	text := fmt.Appendf(nil, "%q %q %q %q %q %q", c.owner, c.fleet, c.reissue, c.labels, c.annotations, c.data)
+	return sha256.Sum256(text)
 }
 
 // contentFor returns what the request of a valid template should hold for one target.
@@ -74,6 +78,7 @@ func contentIn(s *corev1.Secret) content {
 	r := recordOf(s)
 	c := content{
 		fleet:       r.Fleet,
+		reissue:     r.Reissue,
 		labels:      pick(s.Labels, r.Labels),
 		annotations: pick(s.Annotations, r.Annotations),
 		data:        pick(s.Data, r.Keys),
@@ -98,6 +103,9 @@ func pick[V string | []byte](from map[string]V, keys []string) map[string]string
 func (c content) putInto(s *corev1.Secret, templateName string) {
 	former, formerLayout := recordOf(s), issued.LayoutOf(s)
 	s.Annotations = replace(s.Annotations, former.Annotations, c.annotations)
+	if c.reissue != "" && c.reissue != former.Reissue {
+		s.Annotations[issued.ReissueAnnotation] = c.reissue
+	}
 	dropFormerCredential(s, formerLayout)
 	s.Labels = replace(s.Labels, former.Labels, c.labels)
 	s.Data = replace(s.Data, former.Keys, c.data)
@@ -107,6 +115,7 @@ func (c content) putInto(s *corev1.Secret, templateName string) {
 		Annotations: slices.Sorted(maps.Keys(c.annotations)),
 		Keys:        slices.Sorted(maps.Keys(c.data)),
 		Fleet:       c.fleet,
+		Reissue:     c.reissue,
 	})
 	s.Annotations[recordAnnotation] = string(encoded)
 

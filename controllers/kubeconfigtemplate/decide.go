@@ -23,6 +23,8 @@ const (
 	awaitCache
 	// write makes the request, or brings it up to date.
 	write
+	// awaitCluster is hold for a target of Cluster API whose Cluster is not there to give its labels.
+	awaitCluster
 	// refuseLabels is hold for a target that has too many labels.
 	refuseLabels
 
@@ -79,7 +81,7 @@ func decideForTarget(s situation) action {
 	case s.target.LabelsState == targets.LabelsLoading:
 		return awaitCache
 	case s.target.LabelsState == targets.LabelsMissing:
-		return hold
+		return awaitCluster
 	case s.target.LabelsState == targets.LabelsTooMany:
 		return refuseLabels
 	case s.template.selector.Matches(s.target.Labels):

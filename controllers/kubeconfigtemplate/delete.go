@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/credkeeper/credkeeper/internal/events"
@@ -74,14 +75,9 @@ func (c *controller) delete(ctx context.Context, s *state, p pair, cached situat
 // confirm returns a situation with the template and the target as the server has them.
 func (c *controller) confirm(ctx context.Context, p pair, cached situation) (situation, error) {
 	live := cached
-	secret, err := c.reader.Secrets(p.template.Namespace).Get(ctx, p.template.Name, metav1.GetOptions{})
-	switch {
-	case loop.IsGone(err):
-		live.template = template{}
-	case err != nil:
-		return live, fmt.Errorf("reading the template: %w", loop.ClassifyRead(err))
-	default:
-		live.template = c.config.parseTemplate(secret)
+	var err error
+	if live.template, err = c.readTemplate(ctx, p.template); err != nil {
+		return live, err
 	}
 	// Without the template, the request goes whatever its target is.
 	if !live.template.exists() {
@@ -89,6 +85,18 @@ func (c *controller) confirm(ctx context.Context, p pair, cached situation) (sit
 	}
 	live.target, err = c.config.Targets.Read(ctx, p.target)
 	return live, loop.ClassifyRead(err)
+}
+
+// readTemplate asks the server, and returns the zero template for one that is gone.
+func (c *controller) readTemplate(ctx context.Context, name cache.ObjectName) (template, error) {
+	secret, err := c.reader.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	switch {
+	case loop.IsGone(err):
+		return template{}, nil
+	case err != nil:
+		return template{}, fmt.Errorf("reading the template: %w", loop.ClassifyRead(err))
+	}
+	return c.config.parseTemplate(secret), nil
 }
 
 // notRevoked is the Event for a request that has been deleted after its target.

@@ -33,6 +33,11 @@ func TestWhatDeletesARequestAndWhatKeepsIt(t *testing.T) {
 		{"a target goes", func(f *fixture) { f.remove(f.edge) }, []string{forProd}},
 		{"a target loses its label", func(f *fixture) { delete(f.edge.Labels, targets.Label); f.put(f.edge) }, []string{forProd}},
 		{"a Cluster goes after its Secret", func(f *fixture) { f.remove(f.prodSecret); f.remove(f.prod) }, []string{forEdge}},
+		{"a Cluster is being deleted, and its Secret has gone", func(f *fixture) {
+			f.prod.DeletionTimestamp = new(metav1.Now())
+			f.put(f.prod)
+			f.remove(f.prodSecret)
+		}, []string{forEdge}},
 		{"a target goes while the template is invalid", func(f *fixture) {
 			delete(f.template.Annotations, selectorAnnotation)
 			f.put(f.template)

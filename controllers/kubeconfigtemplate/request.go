@@ -56,7 +56,8 @@ func summarizeRequest(s *corev1.Secret) request {
 		anchor:      tokenrequest.Annotation(s, issued.AnchorAnnotation, tokenrequest.MaxValue),
 	}
 	_, r.expires = tokenrequest.Times(s)
-	if name := s.Data[issued.ArgoCDNameKey]; len(name) <= validation.DNS1123SubdomainMaxLength {
+	name := s.Data[issued.ArgoCDNameKey]
+	if issued.LayoutOf(s).Format == issued.FormatArgoCD && len(name) <= validation.DNS1123SubdomainMaxLength {
 		r.argoName = string(name)
 	}
 	return r

@@ -38,6 +38,8 @@ type status struct {
 	// written is the content of the last write. repairs counts how often the same content had to be written again.
 	written digest
 	repairs loop.RepairHistory
+	// lacksCluster is set while the pair has an Event about the target's missing Cluster.
+	lacksCluster bool
 	// targetGoneSince is zero unless the target is missing.
 	targetGoneSince time.Time
 }
@@ -68,12 +70,19 @@ func (c *controller) sync(ctx context.Context, s *state, p pair) (loop.Result, e
 			Message: fmt.Sprintf("Cannot keep the request for %s", p.target),
 			Cause:   err,
 		})
+	case st.lacksCluster:
+		s.problems.Report(ctx, p.String(), events.Problem{
+			About:    c.aboutTemplate(p),
+			Reason:   "WaitingForCluster",
+			Message:  fmt.Sprintf("The target %s has no labels to select on, since its Cluster is not found", p.target),
+			Harmless: true,
+		})
 	case err == nil:
 		s.problems.Resolve(p.String())
 	case !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err):
 		st.standing = blocked // The loop reports the failure if it lasts.
 	}
-	if st.standing == "" {
+	if st.standing == "" && !st.lacksCluster {
 		s.statuses.Delete(p)
 	} else {
 		s.statuses.Set(p, st)
@@ -94,6 +103,8 @@ func (c *controller) carryOut(ctx context.Context, s *state, p pair, st *status)
 	}
 	cached.template, _ = c.templates.Peek(p.template)
 	todo := decide(cached)
+	// A provider's kubeconfig for people looks like a target, and never has a Cluster.
+	st.lacksCluster = todo == awaitCluster && !c.config.Targets.Selection().MayBeUserKubeconfig(p.target.Name)
 	if todo != deleteForTarget {
 		st.targetGoneSince = time.Time{}
 	}

@@ -31,7 +31,7 @@ const maxCopiedBytes = 8 << 10
 // requestAnnotations are those that a template hands on to its requests.
 var requestAnnotations = []string{
 	tokenrequest.AccountAnnotation, tokenrequest.KeyAnnotation, tokenrequest.TTLAnnotation,
-	issued.FormatAnnotation, issued.ServerAnnotation, issued.ReissueAnnotation, issued.RestoreLabelAnnotation,
+	issued.FormatAnnotation, issued.ServerAnnotation, issued.RestoreLabelAnnotation,
 }
 
 // template is all that the cache keeps of a template. The zero value is a template that is gone.
@@ -138,8 +138,9 @@ func flawsOfData(s *corev1.Secret, layout issued.Layout) (flaws renewal.Flaws) {
 
 func sharedContent(s *corev1.Secret) content {
 	shared := content{
-		owner:  s.UID,
-		labels: maps.Clone(s.Labels),
+		owner:   s.UID,
+		reissue: tokenrequest.Annotation(s, issued.ReissueAnnotation, tokenrequest.MaxValue),
+		labels:  maps.Clone(s.Labels),
 		// A tool that replaces a request's labels must not revoke it before they are back.
 		annotations: map[string]string{issued.RestoreLabelAnnotation: "true"},
 		data:        map[string]string{},

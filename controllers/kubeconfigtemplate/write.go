@@ -39,6 +39,14 @@ func (c *controller) write(ctx context.Context, p pair, cached situation, st *st
 		st.standing = current
 		return nil
 	}
+	if existing.exists() && !existing.hasOwner {
+		// The garbage collector may have orphaned the request before the cache shows why.
+		live, err := c.readTemplate(ctx, p.template)
+		if err != nil || live.uid != cached.template.uid || live.orphans {
+			st.standing = held
+			return err
+		}
+	}
 	isRepair := wanted.digest() == st.written
 	if isRepair && repairPolicy.Wait(st.repairs, c.clock.Now()) > 0 {
 		return obstacle("something keeps changing or deleting the Secret " + p.request().Name +

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -207,6 +208,9 @@ func TestClustersOfOneNameDifferInArgoCD(t *testing.T) {
 		expect.Equal(t, "the second", argoName("argo.team-b.prod-kubeconfig"), "prod.team-b")
 		expect.Equal(t, "the third", argoName("argo.team-b.prod"), "argo.team-b.prod")
 
+		f.put(labelledTarget("team-b", "in-cluster"))
+		expect.Equal(t, "a cluster with the name of home", argoName("argo.team-b.in-cluster"), "in-cluster.team-b")
+
 		// Two shards may take one name at the same moment.
 		f.editRequest("argo.team-b.prod-kubeconfig", func(s *corev1.Secret) { s.Data["name"] = []byte("prod") })
 		expect.Equal(t, "the older", argoName(forProd), "prod")
@@ -232,5 +236,45 @@ func TestEachRequestHasOneWriterAmongShards(t *testing.T) {
 		expect.Equal(t, "writes", f.writes(), more+2)
 		f.remove(f.template)
 		expect.Equal(t, "deletions", len(f.API.Requests("secrets", "delete")), more+2)
+	})
+}
+
+func TestATemplatesReissueDoesNotUndoThatOfOneRequest(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		reissue := func() string { return f.request(forProd).Annotations[issued.ReissueAnnotation] }
+		f.template.Annotations[issued.ReissueAnnotation] = "all in May"
+		f.put(f.template)
+		expect.Equal(t, "the template's", reissue(), "all in May")
+		f.editRequest(forProd, func(s *corev1.Secret) { s.Annotations[issued.ReissueAnnotation] = "leaked" })
+		f.prod.Labels["topology.example.com/region"] = "eu"
+		f.put(f.prod)
+		expect.Equal(t, "the request's own", reissue(), "leaked")
+		f.template.Annotations[issued.ReissueAnnotation] = "all in June"
+		f.put(f.template)
+		expect.Equal(t, "the template's next", reissue(), "all in June")
+	})
+}
+
+func TestAnOrphanGetsNoOwnerFromAStaleCache(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
+			if r.Verb == "get" && r.Name == f.template.Name {
+				return nil, apierrors.NewNotFound(corev1.Resource("secrets"), r.Name)
+			}
+			return nil, nil
+		})
+		f.editRequest(forProd, func(s *corev1.Secret) { s.OwnerReferences = nil })
+		expect.Equal(t, "the owners", f.request(forProd).OwnerReferences, nil)
+	})
+}
+
+func TestAMissingClusterIsNamed(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		forPeople, _ := clusterAPITarget("team-a", "prod-user")
+		f.put(forPeople)
+		expect.NoError(t, f.messages("WaitingForCluster"))
+		alone, _ := clusterAPITarget("team-a", "alone")
+		f.put(alone)
+		expect.Error(t, f.messages("WaitingForCluster"), "team-a/alone-kubeconfig")
 	})
 }

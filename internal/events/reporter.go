@@ -60,7 +60,8 @@ func (r *Reporter) Report(ctx context.Context, key string, p Problem) (done bool
 
 // Notify reports something that has happened and is over.
 func (r *Reporter) Notify(ctx context.Context, p Problem) {
-	r.add(ctx, fmt.Sprint("notice ", p.About, p.Reason), &report{Problem: p, giveUpAt: time.Now().Add(renewPeriod)})
+	key := fmt.Sprint("notice ", p.About, p.Reason, p.Message)
+	r.add(ctx, key, &report{Problem: p, giveUpAt: time.Now().Add(renewPeriod)})
 }
 
 // Resolve ends the problem under key, if there is one.

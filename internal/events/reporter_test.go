@@ -119,3 +119,15 @@ func TestConfigurationProblemNamesKubeSystemsUID(t *testing.T) {
 		expect.Equal(t, "UID", api.Events()[0].InvolvedObject.UID, fakeapi.Get(api, system).UID)
 	})
 }
+
+func TestTwoNoticesAboutOneObjectAreBothRetried(t *testing.T) {
+	run(t, func(t *testing.T, reporter *Reporter, api *fakeapi.Server) {
+		api.Fail("create", "events", apierrors.NewServiceUnavailable("away"))
+		for _, message := range []string{"first", "second"} {
+			reporter.Notify(t.Context(), Problem{About: problem.About, Reason: problem.Reason, Message: message})
+		}
+		api.Intercept(nil)
+		time.Sleep(time.Minute)
+		expect.Equal(t, "tries", len(api.Events()), 4)
+	})
+}

@@ -36,13 +36,14 @@ var errNoClusterAPI = errors.New("home does not serve the API group " + clusterA
 
 // clusterFacts are all that is kept of a Cluster. The zero value stands for a Cluster that does not exist.
 type clusterFacts struct {
-	paused      bool
-	labels      labels.Set
-	labelsState LabelsState
+	paused, deleting bool
+	labels           labels.Set
+	labelsState      LabelsState
 }
 
 func clusterFactsOf(cluster *metav1.PartialObjectMetadata) (facts clusterFacts) {
 	_, facts.paused = cluster.Annotations[clusterAPIPause]
+	facts.deleting = cluster.DeletionTimestamp != nil
 	facts.labels, facts.labelsState = labelsOf(cluster)
 	return facts
 }
@@ -50,7 +51,8 @@ func clusterFactsOf(cluster *metav1.PartialObjectMetadata) (facts clusterFacts) 
 func (c clusterFacts) exists() bool { return c.labelsState != LabelsMissing }
 
 func (c clusterFacts) equal(other clusterFacts) bool {
-	return c.paused == other.paused && c.labelsState == other.labelsState && maps.Equal(c.labels, other.labels)
+	return c.paused == other.paused && c.deleting == other.deleting &&
+		c.labelsState == other.labelsState && maps.Equal(c.labels, other.labels)
 }
 
 // ClusterReader reads the metadata of Cluster API's Clusters from home's API server, in any version of their API.

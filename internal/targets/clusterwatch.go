@@ -16,8 +16,14 @@ import (
 	"github.com/credkeeper/credkeeper/internal/loop"
 )
 
-// clusterCheckPeriod is how often discovery is repeated while the Clusters cannot be watched. It also bounds each try.
-const clusterCheckPeriod = 10 * time.Second
+const (
+	// clusterCheckPeriod is how often discovery is repeated while the Clusters cannot be watched.
+	// It also bounds each try.
+	clusterCheckPeriod = 10 * time.Second
+	// patience is how long targets wait for a first list that keeps failing, since a Cluster may pause its target.
+	// The wait is short after a 403, which passes by itself only while an API server starts.
+	patience, patienceIfForbidden = time.Minute, 5 * time.Second
+)
 
 // clusterWatch follows the metadata of Cluster API's Clusters.
 // Cluster API may be installed after the daemon has started, and an upgrade may remove the version that is watched.
@@ -40,6 +46,8 @@ type clusterCaches struct {
 	loop.Caches[clusterFacts]
 	resource schema.GroupVersionResource
 	err      error
+	// since is when home first answered that it may have Clusters of this version.
+	since time.Time
 }
 
 // watchClusters returns a watch that runs for as long as home does.
@@ -77,7 +85,10 @@ func (w *clusterWatch) rediscover(ctx context.Context) {
 		return
 	}
 
-	next := &clusterCaches{resource: resource, err: err}
+	next := &clusterCaches{resource: resource, err: err, since: time.Now()}
+	if err != nil && former != nil {
+		next.since = former.since
+	}
 	if err == nil {
 		next.Caches, next.err = loop.WatchEach(w.home, w.namespaces, cluster.Scope{Resource: resource}, clusterFactsOf)
 	}
@@ -113,16 +124,26 @@ func (w *clusterWatch) changed(name cache.ObjectName) {
 // get returns what the cache has of a Cluster in one of the watched namespaces.
 func (w *clusterWatch) get(name cache.ObjectName) clusterFacts {
 	current := w.current.Load()
-	switch {
-	case current == nil:
-		return clusterFacts{labelsState: LabelsLoading}
-	case current.err != nil:
-		return clusterFacts{}
-	case errors.Is(current.Of(name.Namespace).Ready(), cluster.ErrFirstList):
+	if current == nil || current.isLoading(name.Namespace) {
 		return clusterFacts{labelsState: LabelsLoading}
 	}
 	facts, _ := current.Peek(name)
 	return facts
+}
+
+// isLoading reports whether the first list of a namespace is still worth waiting for.
+func (c *clusterCaches) isLoading(namespace string) bool {
+	err := c.err
+	if err == nil && !c.Synced(namespace) {
+		err = c.Of(namespace).Ready()
+	}
+	switch {
+	case err == nil || errors.Is(err, errNoClusterAPI):
+		return false
+	case apierrors.IsForbidden(err):
+		return time.Since(c.since) < patienceIfForbidden
+	}
+	return errors.Is(err, cluster.ErrFirstList) || time.Since(c.since) < patience
 }
 
 // failure says why the Clusters of some namespace are not being followed, or returns nil.

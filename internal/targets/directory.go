@@ -179,7 +179,7 @@ func (d *Directory) readWithoutSecret(ctx context.Context, name cache.ObjectName
 	if err != nil {
 		return Facts{}, err
 	}
-	if ofCluster.exists() {
+	if ofCluster.exists() && !ofCluster.deleting {
 		return Facts{Presence: Regenerating}, nil
 	}
 	return Facts{Presence: Gone}, nil

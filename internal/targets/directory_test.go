@@ -84,15 +84,26 @@ func TestClustersThatMayNotBeReadAreReportedAndNotWaitedFor(t *testing.T) {
 	})
 }
 
-func TestAPauseStaysOpenWhileHomeDoesNotAnswer(t *testing.T) {
-	testenv.RunWith(t, cluster.Options{}, func(t *testing.T, home *testenv.Env) {
-		home.API.Put(prodCluster("test"))
-		home.API.Fail("discover", "", errors.New("no route"))
-		d := startDirectory(t, home)
-		testenv.Pass(time.Minute)
-		expect.Equal(t, "the labels", d.Get(prod).LabelsState, LabelsLoading)
-		home.API.Intercept(nil)
-		testenv.Pass(time.Minute)
-		expect.Equal(t, "the labels", d.Get(prod).LabelsState, LabelsKnown)
-	})
+func TestAPauseStaysOpenWhileHomeFailsInPassing(t *testing.T) {
+	busy := apierrors.NewServiceUnavailable("etcd is away")
+	for name, c := range map[string]struct {
+		verb, resource string
+		err            error
+	}{
+		"no answer": {"discover", "", errors.New("no route")}, "discovery": {"discover", "", busy}, "the list": {"list", "clusters", busy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testenv.RunWith(t, cluster.Options{}, func(t *testing.T, home *testenv.Env) {
+				home.API.RefuseStreamedLists()
+				home.API.Put(prodCluster("test"))
+				home.API.Fail(c.verb, c.resource, c.err)
+				d := startDirectory(t, home)
+				testenv.Pass(patience / 2)
+				expect.Equal(t, "the labels", d.Get(prod).LabelsState, LabelsLoading)
+				home.API.Intercept(nil)
+				testenv.Pass(time.Minute)
+				expect.Equal(t, "the labels", d.Get(prod).LabelsState, LabelsKnown)
+			})
+		})
+	}
 }

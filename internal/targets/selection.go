@@ -140,10 +140,11 @@ func (s Selection) isMislabelled(secret metav1.Object) bool {
 // people that some Cluster API providers add. They name and label it as if for a cluster CLUSTER-user.
 // Only its credential plugin tells it from the kubeconfig of a real cluster with such a name.
 func (s Selection) IsUserKubeconfig(secret *corev1.Secret) bool {
-	return s.mayBeUserKubeconfig(secret.Name) && errors.Is(s.Parse(secret).Refusal, kubeconfig.ErrExec)
+	return s.MayBeUserKubeconfig(secret.Name) && errors.Is(s.Parse(secret).Refusal, kubeconfig.ErrExec)
 }
 
-func (s Selection) mayBeUserKubeconfig(name string) bool {
+// MayBeUserKubeconfig is IsUserKubeconfig as far as the name tells.
+func (s Selection) MayBeUserKubeconfig(name string) bool {
 	return s.takesClusterAPI() && strings.HasSuffix(name, "-user"+clusterAPISuffix)
 }
 
@@ -176,7 +177,7 @@ func (s Selection) List(ctx context.Context, home metadata.Interface, core corev
 		}
 	}
 	names = slices.DeleteFunc(found.UnsortedList(), func(name cache.ObjectName) bool {
-		if !s.mayBeUserKubeconfig(name.Name) {
+		if !s.MayBeUserKubeconfig(name.Name) {
 			return false
 		}
 		// A Secret that cannot be read stays in the list, so that the caller's own read reports the failure.

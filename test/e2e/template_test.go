@@ -116,3 +116,39 @@ func TestTheGuidesTemplatesFollowAFleet(t *testing.T) {
 	home.WaitForDeletion(t, forUnbuilt)
 	target.WaitForRevocation(t, joinedToken)
 }
+
+func TestARequestDoesNotWaitForATargetThatIsServedWithoutAnIssuer(t *testing.T) {
+	t.Parallel()
+	home := asHome(t)
+	confined := home.PutSecret(t, home.secretFor(t, "confined", inNamespace(t)))
+	home.PutSecret(t, harness.KubeconfigTemplate(home.namespace, "cluster", "gitops/deployer", ""))
+	d := home.start(t, controllers(rootCAPublisher, kubeconfigIssuer, kubeconfigTemplate),
+		"--kubeconfig-issuer-namespaces="+home.namespace, "--kubeconfig-issuer-account-namespaces=gitops")
+	d.WaitForMetric(t, 1, "credkeeper_kubeconfig_issuer_unhealthy_secrets", "state=failing", harness.TargetLabel(confined))
+}
+
+// Depends on the version: the garbage collector's order of work decides what the controller sees.
+func TestTheGarbageCollectorOrphansOrDeletesATemplatesRequests(t *testing.T) {
+	t.Parallel()
+	home := newSite(t, harness.StartCluster(t, harness.ClusterOptions{}), metav1.NamespaceDefault)
+	home.StartKCM(t, "--controllers=garbagecollector")
+	target := home.PutSecret(t, harness.TargetSecret(t, home.namespace, "edge", home.config))
+	template := harness.KubeconfigTemplate(home.namespace, "cluster", "gitops/deployer", "")
+	home.PutSecret(t, template)
+	d := home.start(t, "--fleet-namespaces=default", controllers(kubeconfigIssuer, kubeconfigTemplate), "--kubeconfig-issuer-namespaces=default")
+	request := home.WaitForRequestOf(t, template, target)
+	deleteTemplate := func(policy metav1.DeletionPropagation) {
+		require.NoError(t, home.Client.CoreV1().Secrets(home.namespace).Delete(t.Context(), template.Name, metav1.DeleteOptions{PropagationPolicy: &policy}))
+		home.WaitForDeletion(t, template)
+	}
+
+	deleteTemplate(metav1.DeletePropagationOrphan)
+	d.WaitForMetric(t, 0, "credkeeper_kubeconfig_templates")
+	assert.Empty(t, home.CurrentSecret(t, request).OwnerReferences)
+
+	home.PutSecret(t, template)
+	d.WaitForMetric(t, 1, templateRequests, "state=current")
+	assert.Equal(t, request.UID, home.CurrentSecret(t, request).UID)
+	deleteTemplate(metav1.DeletePropagationForeground)
+	home.WaitForDeletion(t, request)
+}

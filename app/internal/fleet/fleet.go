@@ -10,6 +10,7 @@ package fleet
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -130,13 +131,22 @@ func (f *Fleet) awaitMembers() {
 func (f *Fleet) members() []*member { return f.controller.Term().all() }
 
 // IsLockedOut reports whether a target's server has rejected the credential in its Secret.
-func (f *Fleet) IsLockedOut(name cache.ObjectName) bool {
-	roster := f.controller.Term()
-	if roster == nil {
-		return false
+func (f *Fleet) IsLockedOut(name cache.ObjectName) bool { return f.summaryOf(name).lockedOut }
+
+// RunsWithout reports whether a target's controllers run, and one of them has been left out for its annotations.
+func (f *Fleet) RunsWithout(name cache.ObjectName, controller string) bool {
+	running := f.summaryOf(name).controllers
+	return running != nil && !slices.ContainsFunc(running, func(c target.Check) bool { return c.Name == controller })
+}
+
+// summaryOf returns the zero summary on a standby, and for a target that is not a member.
+func (f *Fleet) summaryOf(name cache.ObjectName) *memberSummary {
+	if roster := f.controller.Term(); roster != nil {
+		if m := roster.members.Get(name); m != nil {
+			return m.summary.Load()
+		}
 	}
-	m := roster.members.Get(name)
-	return m != nil && m.summary.Load().lockedOut
+	return &memberSummary{}
 }
 
 // Status has one Check, which is about home alone: no target decides whether the process is ready or alive.

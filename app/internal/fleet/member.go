@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/credkeeper/credkeeper/app/internal/target"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/targets"
 )
@@ -52,8 +53,9 @@ type memberSummary struct {
 	lockedOut        bool
 	credentialIssued time.Time
 	credentialExpiry time.Time
-	// metrics has the series of the target's controllers. It is nil unless they run.
-	metrics prometheus.Collector
+	// controllers, and metrics with their series, are nil unless the target's controllers run.
+	controllers []target.Check
+	metrics     prometheus.Collector
 }
 
 func startMember(r *roster, name cache.ObjectName, uid types.UID, spec targets.Spec) *member {
@@ -186,6 +188,7 @@ func (m *member) publishSummary() {
 		credentialExpiry: m.state.inEffect.credentialExpiry,
 	}
 	if m.state.instance == instanceRunning {
+		summary.controllers = m.instance.Status()
 		summary.metrics = m.instance.Collector()
 	}
 	m.summary.Store(summary)
