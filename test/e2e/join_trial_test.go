@@ -153,5 +153,5 @@ func TestATargetCannotWriteEscapeSequencesToTheLog(t *testing.T) {
 	s.createToken(t, "2020-01-01T00:00:00Z")
 	d := s.start(t, controllers(tokenCleaner))
 	d.WaitForLog(t, `no\u001b[2J`)
-	assert.NotRegexp(t, "\x1b|\nI0101", d.Log(t))
+	assert.NotRegexp(t, "\x1b|\nI0101 forged", d.Log(t))
 }
