@@ -70,7 +70,7 @@ func run(ctx context.Context, o *options.Options, choices []choice, flags *pflag
 	if err := p.buildElector(choices); err != nil {
 		return err
 	}
-	if err := errors.Join(p.health.Register(p.metrics), p.metrics.Register(buildInfo())); err != nil {
+	if err := errors.Join(p.health.Register(p.metrics), p.metrics.Register(buildInfo()), p.governMemory()); err != nil {
 		return err
 	}
 	servers, err := p.listen(ctx, flags)

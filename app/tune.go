@@ -5,6 +5,9 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/credkeeper/credkeeper/app/internal/fleet"
+	"github.com/credkeeper/credkeeper/app/internal/memory"
+	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/options"
 )
 
@@ -14,13 +17,12 @@ func tuneProcess(o *options.Options) {
 	if !o.Serving.Profiling {
 		runtime.MemProfileRate = 0
 	}
-	// The live heap is a few megabytes, or in a fleet large and at rest, so collecting sooner costs little.
-	percent, threads := 50, 1
-	if o.Fleet.Enabled() {
-		percent, threads = 25, min(runtime.GOMAXPROCS(0), 4)
-	}
-	if os.Getenv("GOGC") == "" {
+	if percent := idleGCPercent(o); percent != 0 {
 		debug.SetGCPercent(percent)
+	}
+	threads := 1
+	if o.Fleet.Enabled() {
+		threads = min(runtime.GOMAXPROCS(0), 4)
 	}
 	// The work is waiting for a server. More threads only spin, and wake each other.
 	// A fleet has handshakes and lists to overlap, and one target's must not hold up the Lease.
@@ -34,4 +36,27 @@ func tuneProcess(o *options.Options) {
 			_ = os.Setenv(name, "4") // fails only for an invalid name
 		}
 	}
+}
+
+// idleGCPercent is zero if the operator has set GOGC.
+// The live heap is a few megabytes, or in a fleet large and at rest, so collecting sooner costs an idle daemon little.
+func idleGCPercent(o *options.Options) int {
+	switch {
+	case os.Getenv("GOGC") != "":
+		return 0
+	case o.Fleet.Enabled():
+		return 25
+	}
+	return 50
+}
+
+// governMemory has the garbage collector follow the backlog, and reports a memory limit that is near.
+func (p *process) governMemory() error {
+	report := events.Track(p.targets.Cluster(), p.addTask, "MemoryNearLimit", "credkeeper is short of memory")
+	governor := memory.Governor{IdlePercent: idleGCPercent(p.options), Report: report}
+	if served, isFleet := p.targets.(*fleet.Fleet); isFleet {
+		governor.StartingTargets = served.Starting
+	}
+	p.addTask(governor.Run)
+	return p.metrics.Register(memory.Collector())
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/credkeeper/credkeeper/controllers/cluster/internal/listwatch"
 	"github.com/credkeeper/credkeeper/controllers/cluster/internal/mapper"
 	"github.com/credkeeper/credkeeper/controllers/cluster/internal/serverclock"
+	"github.com/credkeeper/credkeeper/internal/decodelimit"
 	"github.com/credkeeper/credkeeper/internal/events"
 	"github.com/credkeeper/credkeeper/internal/paging"
 )
@@ -58,12 +59,12 @@ type Options struct {
 	// and go should share one.
 	HostAlias string
 	// Untrusted is for a server that may be hostile. No redirect is followed, and
-	// there are limits on the size of its replies and on the objects that informers keep.
+	// there are limits on its replies, on what they decode to, and on the objects that informers keep.
 	Untrusted bool
 	// LightInformers makes every informer Light. See Scope.
 	LightInformers bool
 	// RareIdleWork is for a process with very many Clusters. Queues refresh
-	// their gauges, and controllers make their periodic checks, less often.
+	// their gauges, silent watches are resumed, and controllers make their periodic checks, less often.
 	RareIdleWork bool
 	// InFleet is the preset for one target of a fleet. It sets Untrusted, LightInformers
 	// and RareIdleWork, for the root CA publisher Config.LockoutByCertificateNames,
@@ -84,8 +85,8 @@ type Cluster struct {
 	events    events.Recorder
 	tasks     tasks
 
-	ca                                  atomic.Pointer[string]
-	caChanged, clockJumped, reconnected handlers
+	ca                                            atomic.Pointer[string]
+	caChanged, clockJumped, reconnected, troubled handlers
 }
 
 // New returns a Cluster for a ready configuration. It sends no request.
@@ -100,6 +101,7 @@ func New(config *rest.Config, options Options) (*Cluster, error) {
 		return nil, err
 	}
 	c.connection.OnDial = c.reconnected.notify
+	c.connection.OnRejection = c.troubled.notify
 	ca, err := trustedCA(config)
 	if err != nil {
 		return nil, err
@@ -145,10 +147,17 @@ func (c *Cluster) buildTransport() {
 		return c.connection.Probe(ctx, transport, "/version", "server-time")
 	}
 	c.clock = serverclock.New(c.transport, probe, c.clockJumped.notify)
-	c.transport = paging.LimitPages(fence{c.clock})
+	c.transport = c.decodePolicy().Transport(paging.LimitPages(fence{c.clock}))
 	if c.options.DryRun {
 		c.transport = dryRun{c.transport}
 	}
+}
+
+func (c *Cluster) decodePolicy() decodelimit.Policy {
+	if c.options.Untrusted {
+		return decodelimit.Untrusted
+	}
+	return decodelimit.Trusted
 }
 
 // Config returns the configuration for a client with its own user agent and
@@ -189,6 +198,10 @@ func (c *Cluster) ProxyURL() *url.URL { return c.connection.ProxyURL() }
 // OnReconnect registers a function to be told when a connection has been opened, or a watch works again
 // after a failure. The API server may have restarted with other flags. The function must not block.
 func (c *Cluster) OnReconnect(handler func()) { c.reconnected.add(handler) }
+
+// OnTrouble registers a function to be told when a list or a watch has failed, or the server has answered 401.
+// Controllers may then become unready within seconds. The function must not block.
+func (c *Cluster) OnTrouble(handler func()) { c.troubled.add(handler) }
 
 // Namespace is the only namespace in which controllers act, or "" for all.
 func (c *Cluster) Namespace() string { return c.options.Namespace }

@@ -79,19 +79,6 @@ func (i *Informer[S]) newSharedIndexInformer() (cache.SharedIndexInformer, error
 	return informer, nil
 }
 
-// newLightInformer uses client-go's plain informer, which calls its one handler with no buffer in between.
-func (i *Informer[S]) newLightInformer() (run func(context.Context)) {
-	store, controller := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: i.source.ListerWatcher(),
-		ObjectType:    i.watchedType,
-		Handler:       i.eventHandler(),
-		Transform:     i.transform,
-	})
-	i.store = store
-	i.synced = controller.HasSyncedChecker().Done()
-	return controller.RunWithContext
-}
-
 // transform implements cache.TransformFunc.
 func (i *Informer[S]) transform(object any) (any, error) {
 	return i.shrink(object.(runtime.Object)), nil

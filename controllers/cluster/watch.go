@@ -44,15 +44,17 @@ func Watch[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Info
 func newInformer[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) (*Informer[S], error) {
 	// Each informer has a rate limit of its own, so that one controller's live reads hold up no other's.
 	config := c.Config("shared-informers")
-	metadata, err := listwatch.NewReader(config, scope.Resource, true)
+	metadata, err := listwatch.NewReader(config, scope.Resource, true, c.decodePolicy())
 	if err != nil {
 		return nil, err
 	}
 	var example O
 	_, metadataOnly := runtime.Object(example).(*metav1.PartialObjectMetadata)
-	objects, err := listwatch.NewReader(config, scope.Resource, metadataOnly)
-	if err != nil {
-		return nil, err
+	objects := metadata
+	if !metadataOnly {
+		if objects, err = listwatch.NewReader(config, scope.Resource, false, c.decodePolicy()); err != nil {
+			return nil, err
+		}
 	}
 	i := &Informer[S]{
 		subject:       scope.describe(),
@@ -72,6 +74,8 @@ func newInformer[O Object, S any](c *Cluster, scope Scope, summarize func(O) S) 
 		LabelSelector: scope.LabelSelector,
 		Check:         i.check,
 		OnRecovery:    c.reconnected.notify,
+		OnFailure:     c.troubled.notify,
+		Patient:       c.options.RareIdleWork,
 		Shrink:        func(object runtime.Object) runtime.Object { return i.shrink(object) },
 	}
 	if i.cacheDisabled {

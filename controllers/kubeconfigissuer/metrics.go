@@ -44,7 +44,7 @@ func (r *Requests) eachStatus(yield func(renewal.Place, renewal.Status) bool) {
 		if isLockedOut := r.cache.config.IsLockedOut; isLockedOut != nil && validTarget && isLockedOut(target) {
 			status.State = renewal.Failing
 		}
-		if asked.flaws != "" {
+		if asked.hasFlaws() {
 			status.State = renewal.Invalid
 		}
 		place := renewal.Place{Namespace: name.Namespace}

@@ -245,7 +245,7 @@ func TestStoredFormat(t *testing.T) {
 	}}
 	name, config := cache.MetaObjectToName(secret), RequestsConfig{MaxTTL: 24 * time.Hour, Owns: func(cache.ObjectName) bool { return true }}
 	r := config.summarize(secret)
-	expect.Equal(t, "flaws", r.flaws, "")
+	expect.Equal(t, "flaws", r.hasFlaws(), false)
 	g := &grant{
 		issuer: &issuer{requests: &Requests{cache: &requestCache{config: config}}}, request: r, anchor: r.wantedAnchor("home-uid", name), accountUID: "account-uid", anchorUID: "anchor-uid",
 		credential: issued.Credential{Name: "edge", Server: r.server, ServerName: "inner.invalid", CA: "CA"},

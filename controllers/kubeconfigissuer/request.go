@@ -3,6 +3,7 @@ package kubeconfigissuer
 import (
 	"cmp"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,8 +18,8 @@ import (
 // request is all that the cache keeps of a Secret at home. The zero value asks for nothing.
 type request struct {
 	renewal.Secret
-	// flaws says what is wrong with the Secret. The other fields are valid only if it is empty.
-	flaws string
+	// flaws says what is wrong with the Secret. It is zero for a valid request, and only that has all fields.
+	flaws unique.Handle[string]
 	// target names the Secret of a fleet's target, as namespace/name. It is empty without a fleet.
 	target  string
 	account cache.ObjectName
@@ -38,7 +39,9 @@ type request struct {
 
 func (r request) asks() bool { return r.UID != "" }
 
-func (r request) isValid() bool { return r.asks() && r.flaws == "" }
+func (r request) isValid() bool { return r.asks() && !r.hasFlaws() }
+
+func (r request) hasFlaws() bool { return r.flaws != unique.Handle[string]{} }
 
 // summarize parses a Secret at home.
 func (c RequestsConfig) summarize(s *corev1.Secret) request {
@@ -80,8 +83,23 @@ func (c RequestsConfig) summarize(s *corev1.Secret) request {
 	if issued.IsTemplate(s) {
 		flaws = append(flaws, "it also has the label "+issued.TemplateLabel+": remove one of the two")
 	}
-	r.flaws = cmp.Or(flaws.String(), r.Unusable)
+	if flawed := cmp.Or(flaws.String(), r.Unusable); flawed != "" {
+		return r.asInvalid(flawed)
+	}
 	return r
+}
+
+// asInvalid keeps only what it takes to report a request, and to spare the anchor of the token in place.
+// Anyone may write thousands of invalid requests, with long annotations and mostly the same flaws.
+func (r request) asInvalid(flaws string) request {
+	invalid := request{Secret: r.WithoutToken(), flaws: unique.Make(flaws)}
+	if _, valid := renewal.ParseName(r.target); valid {
+		invalid.target = r.target
+	}
+	if _, valid := renewal.ParseName(r.anchor); valid {
+		invalid.anchor = r.anchor
+	}
+	return invalid
 }
 
 // owns reports whether this process must report on a request. In a fleet that is the target's shard.

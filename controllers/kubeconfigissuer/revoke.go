@@ -28,7 +28,7 @@ func (i *issuer) addRevocations() (err error) {
 		Workers:   i.config.Workers,
 		Informers: []loop.Informer{i.requests.cache.system},
 		Keys:      i.anchors.Names,
-		Tenant:    func(name cache.ObjectName) string { return name.Namespace },
+		Tenant:    i.tenantOfAnchor,
 		About:     i.requestOfAnchor,
 		// A sync may read the account and the request, and then deletes the anchor.
 		RequestsPerSync: 3,
@@ -36,6 +36,15 @@ func (i *issuer) addRevocations() (err error) {
 		Sync:            i.syncAnchor,
 	})
 	return err
+}
+
+// tenantOfAnchor is the namespace of the anchor's request, since the requests of many tenants may share one account.
+// All other anchors are one tenant, whose name no namespace can have.
+func (i *issuer) tenantOfAnchor(name cache.ObjectName) string {
+	if a, _ := i.anchors.Peek(name); i.isOurs(a.Anchor) {
+		return a.Request.Namespace
+	}
+	return "(other)"
 }
 
 // requestOfAnchor returns the object that gets the Event when an anchor keeps failing. It is zero if the cache does
@@ -163,6 +172,7 @@ func (i *issuer) hasWorkingToken(ctx context.Context, own *corev1.Secret) bool {
 	if err != nil || own.Annotations[issued.AnchorAnnotation] == "" {
 		return false
 	}
-	account, valid := renewal.ParseName(tokenrequest.Annotation(own, tokenrequest.AccountAnnotation, tokenrequest.MaxValue))
+	named := tokenrequest.Annotation(own, tokenrequest.AccountAnnotation, tokenrequest.MaxValue)
+	account, valid := renewal.ParseName(named)
 	return valid && tokentrial.Use(ctx, i.trials, account, token, ca) == nil
 }

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/testing/expect"
@@ -176,5 +177,32 @@ func TestADeletedRequestIsRevokedWhileItsAccountCannotBeRead(t *testing.T) {
 		f.home.API.Remove(f.secret())
 		testenv.Pass(time.Second)
 		expect.Equal(t, "anchor", f.exists(f.edge), false)
+	})
+}
+
+func TestOneNamespacesRevocationsHoldUpNoOthers(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.target.API.Put(deployer("gitops/*, hung/*"))
+		noisy := make([]*corev1.Secret, 10)
+		for i := range noisy {
+			noisy[i] = asking(fmt.Sprint("noisy-", i))
+			noisy[i].Namespace = "hung"
+			f.home.API.Put(noisy[i])
+		}
+		testenv.Pass(time.Second)
+		f.home.API.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
+			if r.Namespace == "hung" && r.Verb == "get" {
+				time.Sleep(5 * time.Second)
+			}
+			return nil, nil
+		})
+		for _, request := range noisy {
+			f.home.API.Remove(request)
+		}
+		testenv.Pass(time.Second)
+		f.home.API.Remove(asking("edge"))
+		testenv.Pass(time.Second)
+		expect.Equal(t, "the other namespace's anchor exists", f.exists(f.edge), false)
+		testenv.Pass(time.Minute)
 	})
 }

@@ -34,6 +34,8 @@ type watchdogState struct {
 	problems *events.Reporter
 	// dueSince has the time at which each request was first seen to be due.
 	dueSince map[cache.ObjectName]time.Time
+	// reported and unreported have the invalid requests by namespace: those with an Event, and those beyond the limit.
+	reported, unreported loop.Index[string, cache.ObjectName]
 }
 
 func newWatchdog(home controllers.Env, requests *requestCache) (w *watchdog, err error) {
@@ -60,11 +62,18 @@ func (w *watchdog) check(ctx context.Context, state *watchdogState, name cache.O
 	}
 	owned := w.requests.config.owns(name, asked)
 	untilDue := asked.RenewAt.Sub(now)
-	switch {
-	case owned && asked.flaws != "":
+	if owned && asked.hasFlaws() {
 		delete(state.dueSince, name)
-		report("TokenRequestInvalid", renewal.TokenStays+asked.flaws)
+		if state.mayReport(ctx, name) {
+			report("TokenRequestInvalid", renewal.TokenStays+asked.flaws.Value())
+		}
 		return loop.Result{}, nil
+	}
+	if next, found := state.forgetInvalid(name); found {
+		w.checks.Add(next)
+	}
+
+	switch {
 	case owned && w.requests.config.waits(asked):
 		delete(state.dueSince, name)
 		state.problems.Resolve(name.String())

@@ -21,6 +21,8 @@ const (
 		"when they connect to the Kubernetes API server from inside the cluster."
 	// maxKeptDescription bounds what a tenant can make the cache hold.
 	maxKeptDescription = 1024
+	// bulkyFrom is how many bytes beside the bundle make a ConfigMap bulky.
+	bulkyFrom = 64 << 10
 )
 
 // configMapSummary is all that the cache keeps of one namespace's ConfigMap. It is small, because a cluster may have
@@ -48,6 +50,8 @@ type traits struct {
 	immutable      bool
 	// tidy is set when ca.crt is the only key and there is a description.
 	tidy bool
+	// bulky is set if a tenant has added so much that reading the ConfigMap takes megabytes.
+	bulky bool
 }
 
 func (c *configMapSummary) traits() traits { return c.shared.Value() }
@@ -90,6 +94,7 @@ func (s *summarizer) summarize(configMap *corev1.ConfigMap) *configMapSummary {
 		writer:    cmp.Or(writer.Manager, "unknown"),
 		immutable: ptr.Deref(configMap.Immutable, false),
 		tidy:      len(configMap.Data) == 1 && len(configMap.BinaryData) == 0 && text != "",
+		bulky:     configMap.Size()-len(content) >= bulkyFrom,
 	}
 	t.hasCertificate = s.hasCertificate(content, t.digest)
 	if len(text) <= maxKeptDescription && !hasOtherMetadata(configMap) {

@@ -21,6 +21,9 @@ import (
 // holds several copies of it, which would otherwise decide the peak of memory.
 const maxBytesInFlight = files.MaxPEM
 
+// maxBulkyInFlight is how many bulky ConfigMaps are read and written at once.
+const maxBulkyInFlight = 2
+
 // errImmutable stands in for a write to an immutable ConfigMap. It has the status that the server would send,
 // for the metrics.
 var errImmutable error = &loop.RefusedError{
@@ -35,10 +38,10 @@ var errImmutable error = &loop.RefusedError{
 
 // writer creates, updates and replaces the namespaces' ConfigMaps.
 type writer struct {
-	clients          clients
-	informer         *cluster.Informer[*configMapSummary]
-	replaceImmutable bool
-	inFlight         *semaphore.Weighted
+	clients                 clients
+	informer                *cluster.Informer[*configMapSummary]
+	replaceImmutable        bool
+	inFlight, bulkyInFlight *semaphore.Weighted
 	// replacements outlive a term, since each holds the only copy of a deleted ConfigMap's metadata.
 	replacements loop.SyncMap[string, *replacement]
 }
@@ -49,6 +52,7 @@ func newWriter(c clients, informer *cluster.Informer[*configMapSummary], replace
 		informer:         informer,
 		replaceImmutable: replaceImmutable,
 		inFlight:         semaphore.NewWeighted(maxBytesInFlight),
+		bulkyInFlight:    semaphore.NewWeighted(maxBulkyInFlight),
 	}
 }
 
@@ -62,6 +66,12 @@ func (w *writer) cannotChange(current *configMapSummary) bool {
 func (w *writer) publish(
 	ctx context.Context, namespace string, current *configMapSummary, b *bundle.Bundle, creator string,
 ) error {
+	if current != nil && current.traits().bulky {
+		if err := w.bulkyInFlight.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer w.bulkyInFlight.Release(1)
+	}
 	// A write that hangs must leave room for another.
 	size := min(int64(len(b.PEM)), maxBytesInFlight/2)
 	if err := w.inFlight.Acquire(ctx, size); err != nil {

@@ -174,6 +174,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} templates for kubeconfigs, or their requests, are {{ $labels.state }}."
+      # The daemon needs most of its memory limit, and one process serves every target. Raise `fleet.expectedTargets`
+      # or `resources.limits.memory`, or add shards.
+      - alert: CredkeeperMemoryNearLimit
+        expr: max by (namespace, job) (credkeeper_memory_limit_used_ratio) > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "credkeeper needs {{ $value | humanizePercentage }} of the memory that it may use."
       # A changed file cannot be used, and the log says why. Fix it before a pod restarts, because a broken file can
       # stop the daemon from starting.
       - alert: CredkeeperFileReloadFailing
@@ -200,7 +208,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The cluster {{ $labels.target }} is not served."
-      # Some part of a target's Secret is invalid, and its Event names the field. Fix it before the leader changes.
+      # Some part of a target's Secret is invalid, and its Event names the field.
       - alert: CredkeeperFleetTargetRefused
         expr: |
           max by (namespace, job, target) (credkeeper_fleet_target_refused) == 1
@@ -209,6 +217,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "credkeeper cannot use all of the Secret {{ $labels.target }}."
+      # A target works only by an earlier version of its Secret, which is in the leader's memory. Correct the Secret
+      # now, since the next restart or change of leader loses that version.
+      - alert: CredkeeperFleetTargetOnlyInMemory
+        expr: max by (namespace, job, target) (credkeeper_fleet_target_only_in_memory) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The last working version of the Secret {{ $labels.target }} is only in credkeeper's memory."
       # A target's credential is late: it is in the last tenth of its life and has under 4 days left, or it has under a
       # minute left. Put a new one in its Secret, or fix whatever should renew it.
       - alert: CredkeeperFleetCredentialExpiring

@@ -62,8 +62,15 @@ fleet:
   kubeconfigKey: ""
   # Let a target's kubeconfig name a proxy.
   allowProxyURL: false
-  # How many Deployments share the targets. See docs/reference/fleet.md for the memory that each needs.
+  # How many Deployments share the targets.
   shards: 1
+  # How many targets all shards will serve. It raises `resources.limits.memory` to what docs/reference/fleet.md says
+  # that they need, and never lowers it.
+  expectedTargets: 0
+  # How many namespaces one of those targets has on average.
+  expectedNamespaces: 50
+  # How many requests for kubeconfigs one of those targets has on average.
+  expectedRequests: 3
 
 tokenCleaner:
   # The namespace of the bootstrap tokens, for the cleaner and the signer.

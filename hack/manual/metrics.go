@@ -11,10 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-const (
-	ownPrefix   = "credkeeper_"
-	fleetPrefix = "credkeeper_fleet_"
-)
+const ownPrefix = "credkeeper_"
 
 var (
 	// listedPrefixes leave out the metrics of Go and client-go.
@@ -33,7 +30,8 @@ func renderMetrics(ctx context.Context, _ fs.FS) (string, error) {
 		return "", err
 	}
 	for name, family := range ofFleet {
-		if strings.HasPrefix(name, fleetPrefix) {
+		// The others have the label "target" in a fleet, which the page says once.
+		if all[name] == nil {
 			all[name] = family
 		}
 	}

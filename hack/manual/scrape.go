@@ -17,12 +17,14 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -60,12 +62,8 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 	}
 	api.Put(
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}},
-		&corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{
-				Namespace: "fleet", Name: "edge", Labels: map[string]string{"credkeeper.dev/fleet-target": "true"},
-			},
-			Data: map[string][]byte{"kubeconfig": kubeconfig},
-		},
+		target("edge", kubeconfig),
+		target("edited", bytes.Replace(kubeconfig, []byte(token), []byte("edited"), 1)),
 		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{
 			Namespace: "fleet", Name: "new-kubeconfig", Labels: map[string]string{"cluster.x-k8s.io/cluster-name": "new"},
 		}},
@@ -104,8 +102,17 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 	if err != nil {
 		return nil, nil, err
 	}
+	// One series exists only once a target's Secret has been edited badly.
+	var edit sync.Once
+	api.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
+		if r.Token == "edited" {
+			edit.Do(func() { api.Put(target("edited", []byte("a typo"))) })
+		}
+		return nil, nil
+	})
 	ofFleet, err = scrapeDaemon(ctx,
 		[]string{
+			"credkeeper_fleet_target_only_in_memory",
 			"credkeeper_fleet_target_credential_expiry_timestamp_seconds",
 			"credkeeper_fleet_target_up", "credkeeper_fleet_target_paused", "credkeeper_fleet_target_building",
 		},
@@ -113,6 +120,14 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 		"--controllers=*,kubeconfig-issuer,kubeconfig-template", "--kubeconfig-issuer-namespaces=fleet",
 		"--secure-port=0")
 	return ofCluster, ofFleet, err
+}
+
+func target(name string, kubeconfig []byte) *corev1.Secret {
+	labels := map[string]string{"credkeeper.dev/fleet-target": "true"}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: name, Labels: labels},
+		Data:       map[string][]byte{"kubeconfig": kubeconfig},
+	}
 }
 
 // marked returns an empty Secret that has one label, after which it is named, and one annotation.

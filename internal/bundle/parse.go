@@ -138,7 +138,7 @@ func certificateIn(block *pem.Block) (*x509.Certificate, error) {
 		}
 		return nil, errSkipped
 	}
-	certificate, err := parseShared(block.Bytes)
+	certificate, err := x509.ParseCertificate(block.Bytes)
 	if err == nil {
 		return certificate, nil
 	}

@@ -2,7 +2,6 @@ package bundle
 
 import (
 	"crypto/x509"
-	"runtime"
 	"testing"
 	"time"
 
@@ -38,18 +37,4 @@ func TestOnlyARootIsTrustedByAllClients(t *testing.T) {
 	} {
 		expect.Equal(t, "trust", Read(content).Trust([]*x509.Certificate{leaf.Certificate, intermediate.Certificate}, time.Now()), want)
 	}
-}
-
-func TestBundlesShareTheirCertificates(t *testing.T) {
-	a, b := testcert.NewCA(t, "a").PEM, testcert.NewCA(t, "b").PEM
-	first, second := Read(a), Read(b+a)
-	expect.Equal(t, "one parse", first.Certificates[0] == second.Certificates[1], true)
-	digest := DigestOf(string(first.Certificates[0].Raw))
-	expect.Eventually(t, "an unused certificate is forgotten", func() bool {
-		runtime.GC()
-		parsed.Lock()
-		defer parsed.Unlock()
-		_, kept := parsed.byDigest[digest]
-		return !kept
-	})
 }

@@ -13,7 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+
+	"github.com/credkeeper/credkeeper/internal/decodelimit"
+	"github.com/credkeeper/credkeeper/internal/files"
 )
 
 // Where the kubeconfig is.
@@ -38,7 +43,7 @@ func Reference(configMap *corev1.ConfigMap) corev1.ObjectReference {
 
 // CAs returns the CA of each cluster in a kubeconfig. kubeadm writes exactly one cluster.
 func CAs(kubeconfig string) (cas []string, err error) {
-	config, err := clientcmd.Load([]byte(kubeconfig))
+	config, err := load(kubeconfig)
 	if err != nil || len(config.Clusters) == 0 {
 		return nil, errUnreadable
 	}
@@ -68,7 +73,7 @@ func WithCA(kubeconfig, ca string) (string, error) {
 	}
 
 	// The CA is absent, or spread over several lines, so the whole kubeconfig must be written anew.
-	config, err := clientcmd.Load([]byte(kubeconfig))
+	config, err := load(kubeconfig)
 	if err != nil {
 		return "", errUnreadable
 	}
@@ -79,4 +84,13 @@ func WithCA(kubeconfig, ca string) (string, error) {
 	}
 	written, err := clientcmd.Write(*config)
 	return string(written), err
+}
+
+// load decodes the kubeconfig of a cluster-info, which may come from a target that is not trusted.
+func load(kubeconfig string) (*api.Config, error) {
+	content := files.Text([]byte(kubeconfig))
+	if err := decodelimit.YAML(content); err != nil {
+		return nil, err
+	}
+	return clientcmd.Load(content)
 }

@@ -14,18 +14,18 @@ import (
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/credkeeper/credkeeper/internal/bundle"
+	"github.com/credkeeper/credkeeper/internal/decodelimit"
 	"github.com/credkeeper/credkeeper/internal/files"
 	"github.com/credkeeper/credkeeper/internal/jwt"
 )
 
 const (
-	// maxUntrusted bounds a kubeconfig apart from its CA. Decoding many small values takes far more than their size.
+	// maxUntrusted bounds a kubeconfig apart from its CA.
 	maxUntrusted = 256 << 10
 	// MaxUntrustedCA is the room for the CA beside that, since some clusters publish all public roots with their own.
 	MaxUntrustedCA = 400 << 10
@@ -86,7 +86,7 @@ func ParseUntrusted(content []byte, allowProxy bool) (*rest.Config, error) {
 	return config, nil
 }
 
-// checkSize refuses a large kubeconfig. It also refuses YAML aliases, with which kilobytes could decode to gigabytes.
+// checkSize refuses a kubeconfig that is large, or would be once it is decoded.
 func checkSize(content []byte) error {
 	size := len(content)
 	if ca := embeddedCA.FindSubmatch(content); ca != nil {
@@ -96,18 +96,15 @@ func checkSize(content []byte) error {
 		return fmt.Errorf("it is larger than the limit of %d KiB, beside %d KiB for its CA: keep only one context, "+
 			"as `kubectl config view --minify --flatten` does", maxUntrusted>>10, MaxUntrustedCA>>10)
 	}
-	var document yaml.Node
-	if err := yaml.Unmarshal(content, &document); err != nil {
+	switch err := decodelimit.YAML(content); {
+	case errors.Is(err, decodelimit.ErrTooManyValues):
+		return fmt.Errorf("%w: keep only one context, as `kubectl config view --minify --flatten` does", err)
+	case errors.Is(err, decodelimit.ErrAlias):
+		return fmt.Errorf("%w: write that out, as `kubectl config view --flatten` does", err)
+	case err != nil:
 		return invalid("it", err)
 	}
-	if hasAlias(&document) {
-		return errors.New("it has a YAML alias: write that out, as `kubectl config view --flatten` does")
-	}
 	return nil
-}
-
-func hasAlias(node *yaml.Node) bool {
-	return node.Kind == yaml.AliasNode || slices.ContainsFunc(node.Content, hasAlias)
 }
 
 func currentOf(file *api.Config) (*api.Cluster, *api.AuthInfo, error) {

@@ -56,6 +56,24 @@ func (x *Index[K, V]) Under(key K) []V {
 	return x.values[key].UnsortedList()
 }
 
+// Count returns how many values are filed under a key.
+func (x *Index[K, V]) Count(key K) int {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.values[key].Len()
+}
+
+// TakeOne drops one of the values under a key, and returns it.
+func (x *Index[K, V]) TakeOne(key K) (value V, found bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for value := range x.values[key] {
+		x.remove(value)
+		return value, true
+	}
+	return value, false
+}
+
 // KeyOf returns the key under which a value is filed.
 func (x *Index[K, V]) KeyOf(value V) (key K, found bool) {
 	x.mu.Lock()

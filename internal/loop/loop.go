@@ -151,6 +151,7 @@ func (l *Loop[T, K]) run(ctx context.Context, term *T, problems *events.Reporter
 	w.queue.ShutDown()
 	defer time.AfterFunc(stopGrace, abort).Stop()
 	workers.wait()
+	w.queue.scheduler.abandon()
 }
 
 func (l *Loop[T, K]) resyncUntilDone(ctx context.Context) {

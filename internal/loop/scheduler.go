@@ -68,6 +68,8 @@ type scheduler[K comparable] struct {
 	sequence          uint64
 	lastTurn          [laneCount]uint64
 	running, retrying int
+	// waiting counts the keys in all lanes.
+	waiting int64
 }
 
 func newScheduler[K comparable](workers int, place func(K) placement) *scheduler[K] {
@@ -110,6 +112,7 @@ func (s *scheduler[K]) Push(key K) {
 		s.tenants = append(s.tenants, t)
 	}
 	s.enter(t, l, key, at)
+	s.countWaiting(+1)
 }
 
 // enter puts a key in a lane, ranked by its deadline.
@@ -133,8 +136,9 @@ func (s *scheduler[K]) Touch(key K) {
 		return
 	}
 	delete(s.asked, key)
+	// If the key's tenant has changed meanwhile, the key keeps its place.
 	t := s.byName[at.tenant]
-	for l := wanted + 1; l < laneCount; l++ {
+	for l := wanted + 1; t != nil && l < laneCount; l++ {
 		if i := slices.IndexFunc(t.lanes[l], func(w waiting[K]) bool { return w.key == key }); i >= 0 {
 			t.lanes[l].remove(i)
 			s.enter(t, wanted, key, at)
@@ -193,6 +197,7 @@ func (s *scheduler[K]) Pop() K {
 		best.tenant.lastRetry = s.sequence
 	}
 	s.count(best, +1)
+	s.countWaiting(-1)
 	return key
 }
 

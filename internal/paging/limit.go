@@ -7,10 +7,10 @@ import (
 
 type byteLimitKey struct{}
 
-// byteLimit is how much more of one page may be read. A nil byteLimit means no limit.
+// byteLimit is how much more of one page may be read.
 type byteLimit struct{ left int }
 
-func (l *byteLimit) exceeded() bool { return l != nil && l.left < 0 }
+func (l *byteLimit) exceeded() bool { return l.left < 0 }
 
 // LimitPages returns a transport that stops reading a page that the function Each has asked for, if it is too large.
 func LimitPages(next http.RoundTripper) http.RoundTripper { return pageLimiter{next} }

@@ -4,10 +4,14 @@ package paging
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/credkeeper/credkeeper/internal/decodelimit"
 )
 
 const (
@@ -17,7 +21,15 @@ const (
 	pageBytes = 2 << 20
 	// maxPageBytes is where reading a page stops, to ask for a smaller one.
 	maxPageBytes = 2 * pageBytes
+	// maxPageCost is the same for what decoding a page would take.
+	maxPageCost = decodelimit.Max / 2
 )
+
+// longLists counts the lists of the process that are past their second page.
+var longLists atomic.Int64
+
+// Busy reports whether the process is in the middle of a long list.
+func Busy() bool { return longLists.Load() > 0 }
 
 // Each calls visit for every object of a consistent list, and returns the list's
 // resourceVersion. T is a pointer to the list's item type. list must send through LimitPages.
@@ -32,13 +44,18 @@ func Each[T, L runtime.Object](
 	options.Limit, options.Continue = firstPageItems, ""
 	// growth is the most by which the number of items may multiply from one page to the next.
 	growth := int64(maxPageItems)
-	for {
-		limit := &byteLimit{left: maxPageBytes}
-		if options.Limit == 1 {
-			limit = nil
+	for pages := 1; ; pages++ {
+		if pages == 3 {
+			longLists.Add(1)
+			defer longLists.Add(-1)
 		}
-		page, err := list(context.WithValue(ctx, byteLimitKey{}, limit), options)
-		if limit.exceeded() {
+		limit, pageCtx := &byteLimit{left: maxPageBytes}, ctx
+		canShrink := options.Limit > 1
+		if canShrink {
+			pageCtx = decodelimit.WithMost(context.WithValue(ctx, byteLimitKey{}, limit), maxPageCost)
+		}
+		page, err := list(pageCtx, options)
+		if canShrink && (limit.exceeded() || errors.Is(err, decodelimit.ErrTooManyValues)) {
 			// Large objects have followed small ones, and may do so again: retry with one item, and grow slowly.
 			options.Limit, growth = 1, 2
 			continue

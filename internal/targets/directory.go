@@ -119,7 +119,7 @@ func (d *Directory) Names() []cache.ObjectName {
 
 // CountNamed returns how many targets have a Facts.ClusterName.
 func (d *Directory) CountNamed(clusterName string) int {
-	return len(d.byClusterName.Under(clusterName))
+	return d.byClusterName.Count(clusterName)
 }
 
 // Get returns what the caches know of a target.

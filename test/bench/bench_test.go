@@ -17,6 +17,7 @@ func TestRunsAtATinySize(t *testing.T) {
 		largeCopies: 2, connections: 20, callers: 5, callPeriod: 100 * time.Millisecond,
 		targets: 10, fleetIdleFor: 100 * time.Millisecond, deadFor: 100 * time.Millisecond,
 		secrets: 40, auditLogMB: 1,
+		emptyKeys: 10, accountNamespaces: 2, invalidRequests: 5,
 	}
 	var mu sync.Mutex
 	all := figures{}

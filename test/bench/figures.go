@@ -47,6 +47,13 @@ const (
 	callersMemory     = "2,000 gateway callers who each ask every 15 s (MiB)"
 	callersFailed     = "The same, failed requests"
 
+	emptyUsersMemory      = "8 targets' Secrets, each 255 KiB of empty users (MiB)"
+	emptyListMemory       = "A target that lists 262,144 empty ConfigMaps (MiB)"
+	allowedListMemory     = "The same with 40,000, which is just within the limit (MiB)"
+	emptyKeysMemory       = "Repairing 16 kube-root-ca.crt of 150,000 empty keys (MiB)"
+	issueFromMemory       = "5 targets with 100 issue-from namespaces each (MiB)"
+	invalidRequestsMemory = "6,000 invalid requests of 9 KiB in one namespace (MiB)"
+
 	secretsSeconds  = "inventory of 50,000 Secrets (s)"
 	secretsMemory   = "inventory of 50,000 Secrets (MiB)"
 	auditLogSeconds = "inventory with an audit log of 2 GB (s)"
@@ -54,18 +61,22 @@ const (
 	bothSeconds     = "inventory of those Secrets with that log (s)"
 	bothMemory      = "inventory of those Secrets with that log (MiB)"
 
-	smallFleetMemory  = "Memory, 100 targets (MiB)"
-	largeFleetMemory  = "Memory, 1,000 targets (MiB)"
-	smallFleetCPU     = "CPU, 100 idle targets (% of a core)"
-	largeFleetCPU     = "CPU, 1,000 idle targets (% of a core)"
-	smallFleetSeconds = "Start to 100 served (s)"
-	largeFleetSeconds = "Start to 1,000 served (s)"
-	handoverSeconds   = "Handover to 1,000 served (s)"
-	joinSeconds       = "One more Secret to its target served (s)"
-	deadRequests      = "Requests to 100 dead targets in all (a second)"
-	returnSeconds     = "Their return to the last one served (s)"
-	neighbourSeconds  = "Slowest new namespace, beside a target that starts and rolls out to 10,000 (s)"
-	fleetSeries       = "Series for each target"
+	smallFleetMemory    = "Memory, 100 targets (MiB)"
+	largeFleetMemory    = "Memory, 1,000 targets (MiB)"
+	largeTargetsMemory  = "Memory, 60 targets of 1,000 namespaces (MiB)"
+	hugeTargetsMemory   = "Memory, 60 targets of 10,000 namespaces (MiB)"
+	smallFleetCPU       = "CPU, 100 idle targets (% of a core)"
+	largeFleetCPU       = "CPU, 1,000 idle targets (% of a core)"
+	auditingFleetCPU    = "The same with the checks of a token and the signing key (% of a core)"
+	auditingFleetMemory = "Memory with those checks (MiB)"
+	smallFleetSeconds   = "Start to 100 served (s)"
+	largeFleetSeconds   = "Start to 1,000 served (s)"
+	handoverSeconds     = "Handover to 1,000 served (s)"
+	joinSeconds         = "One more Secret to its target served (s)"
+	deadRequests        = "Requests to 100 dead targets in all (a second)"
+	returnSeconds       = "Their return to the last one served (s)"
+	neighbourSeconds    = "Slowest new namespace, beside a target that starts and rolls out to 10,000 (s)"
+	fleetSeries         = "Series for each target"
 
 	issueSeconds  = "Start to 2,000 kubeconfigs issued over 200 targets (s)"
 	issueCPU      = "CPU for those (s)"
@@ -85,13 +96,15 @@ func bounds() []string {
 	return []string{
 		largeCopiesMemory, statusMemory, listedMemory, listedSeconds, listedFiles, everywhereMemory,
 		slowReadersMemory, connectionsMemory, probeSeconds, callersMemory, callersFailed,
+		emptyUsersMemory, emptyListMemory, allowedListMemory, emptyKeysMemory, issueFromMemory, invalidRequestsMemory,
 		secretsSeconds, secretsMemory, auditLogSeconds, auditLogMemory, bothSeconds, bothMemory,
 	}
 }
 
 func fleetWork() []string {
 	return []string{
-		smallFleetMemory, largeFleetMemory, smallFleetCPU, largeFleetCPU, smallFleetSeconds, largeFleetSeconds,
+		smallFleetMemory, largeFleetMemory, largeTargetsMemory, hugeTargetsMemory,
+		smallFleetCPU, largeFleetCPU, auditingFleetCPU, auditingFleetMemory, smallFleetSeconds, largeFleetSeconds,
 		handoverSeconds, joinSeconds, deadRequests, returnSeconds, neighbourSeconds, fleetSeries,
 		issueSeconds, issueCPU, issueMemory, restartTokens, followSeconds, revokeSeconds,
 		templateSeconds, templateRestartWrites, templateLabelSeconds, templateDeleteSeconds,

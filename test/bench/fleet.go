@@ -97,7 +97,23 @@ func (b *bench) fleetCost() {
 			idle = append(idle, p)
 		}
 	}
-	b.measureIdle(idle)
+	b.measureIdle(append(idle, b.startAuditingFleet(large)))
+}
+
+// startAuditingFleet has the requestor in place of the cleaner and the tracker, which leaves each target four watches.
+// Each target finds one stored token, and so keeps checking that token and the signing key.
+func (b *bench) startAuditingFleet(f fleet) fleetProcess {
+	const namespace = metav1.NamespaceDefault
+	flags := []string{"--controllers=root-ca-cert-publisher,token-requestor", "--token-requestor-namespaces=" + namespace}
+	b.cluster.ServiceAccount(b.t, namespace, "reader")
+	filler := b.start(credkeeper, b.cluster.CA.PEM, flags...)
+	b.cluster.WaitForNewToken(b.t, b.cluster.PutSecret(b.t, harness.RequestSecret(namespace, "token", "reader", "token")), "token", "")
+	filler.Kill()
+
+	f.memory, f.cpu = auditingFleetMemory, auditingFleetCPU
+	p := b.startFleet(credkeeper, f, flags...)
+	p.awaitLines(servingLine, f.targets, time.Now())
+	return p
 }
 
 func (b *bench) measureIdle(processes []fleetProcess) {
@@ -109,10 +125,13 @@ func (b *bench) measureIdle(processes []fleetProcess) {
 	for time.Since(started) < b.fleetIdleFor {
 		time.Sleep(min(scrapePeriod, b.fleetIdleFor))
 		for _, p := range processes {
-			if p.who == credkeeper {
-				var err error
-				page, err = harness.Get(b.t.Context(), p.url+"/metrics")
-				harness.Check(b.t, err)
+			if p.who != credkeeper {
+				continue
+			}
+			scraped, err := harness.Get(b.t.Context(), p.url+"/metrics")
+			harness.Check(b.t, err)
+			if p.cpu == largeFleetCPU {
+				page = scraped
 			}
 		}
 	}

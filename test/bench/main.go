@@ -41,7 +41,9 @@ type size struct {
 	fleetIdleFor, deadFor time.Duration
 	// secrets and auditLogMB are what the inventory reads.
 	secrets, auditLogMB int
-	extraFlags          []string
+	// These are the sizes of the costly inputs.
+	emptyKeys, accountNamespaces, invalidRequests int
+	extraFlags                                    []string
 	// releasedBinary is empty in a run without the last release.
 	releasedBinary string
 }
@@ -53,6 +55,7 @@ func fullSize() size {
 		largeCopies: 150, connections: 4000, callers: 2000, callPeriod: 15 * time.Second,
 		targets: 1000, fleetIdleFor: 10 * time.Minute, deadFor: time.Minute,
 		secrets: 50000, auditLogMB: 2000,
+		emptyKeys: 150_000, accountNamespaces: 100, invalidRequests: 6000,
 	}
 }
 
@@ -77,6 +80,8 @@ func suites() []suite {
 		{name: "large-copies", run: (*bench).largeCopiesAfterSmall},
 		{name: "requestor", run: (*bench).manyRequestorNamespaces},
 		{name: "ports", run: (*bench).ports},
+		{name: "inputs", run: (*bench).costlyInputs},
+		{name: "large-targets", run: (*bench).largeTargets},
 		{name: "fleet-cost", run: (*bench).fleetCost},
 		{name: "fleet-trouble", run: (*bench).fleetTrouble},
 		{name: "fleet-neighbours", run: (*bench).fleetNeighbours},

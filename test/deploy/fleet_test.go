@@ -64,11 +64,15 @@ func TestChartRunsAFleetInShards(t *testing.T) {
 	p.waitFor(t, `credkeeper_fleet_target_paused{target="clusters/paused"}`)
 	p.waitFor(t, `absent(ALERTS{alertname=~"CredkeeperFleet.*", target=~"|clusters/served|clusters/paused"})`)
 	p.expectSeries(t, "clusters/served", func(selector string) bool {
-		if strings.Contains(selector, "_building") {
-			return false // Only Cluster API's targets have this series.
+		if strings.Contains(selector, "_building") || strings.Contains(selector, "_only_in_memory") {
+			return false // No target is in these states now.
 		}
 		return strings.Contains(selector, "_fleet_") || (strings.Contains(selector, "target=") && !strings.Contains(selector, "requestor"))
 	})
+
+	home.PatchSecret(t, served, `{"stringData": {"kubeconfig": "a typo"}}`)
+	p.waitFor(t, `ALERTS{alertname="CredkeeperFleetTargetOnlyInMemory", target="clusters/served"}`)
+	assert.Equal(t, 1, p.count(t, `ALERTS{alertname="CredkeeperFleetTargetOnlyInMemory"}`))
 
 	assert.Zero(t, shards[1].Stop(t))
 	p.waitFor(t, `ALERTS{alertname="CredkeeperFleetShardMissing"}`)

@@ -95,6 +95,12 @@ func TestValuesReachTheManifest(t *testing.T) {
 		{"rootCA.configMap=ca,rootCA.onlyPublisher=true", "key: node-role.kubernetes.io/control-plane"},
 		{"fleet.namespaces={a},fleet.source={secrets,cluster-api}", "--fleet-source=secrets,cluster-api"},
 		{"fleet.namespaces={a},fleet.source=cluster-api", "resources: [clusters]"},
+		{"fleet.namespaces={a},fleet.expectedTargets=10", "memory: 128Mi"},
+		{"fleet.namespaces={a},fleet.expectedTargets=1024", "memory: 964Mi"},
+		{"fleet.namespaces={a},fleet.expectedTargets=1024", "value: 771MiB"},
+		{"fleet.namespaces={a},fleet.expectedTargets=1024,resources.limits.memory=2Gi", "memory: 2Gi"},
+		{"fleet.namespaces={a},fleet.expectedTargets=2048,fleet.shards=2,fleet.expectedNamespaces=1000," +
+			"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a},fleet.expectedRequests=10", "memory: 3624Mi"},
 		{"priorityClassName=high", "priorityClassName: high"},
 		{"tolerations[0].operator=Exists", "- operator: Exists"},
 		{"serviceMonitor.enabled=true,serviceMonitor.labels.release=ours", "release: ours"},

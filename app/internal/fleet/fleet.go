@@ -78,6 +78,7 @@ type Fleet struct {
 	maxTurn    time.Duration
 	client     corev1client.SecretsGetter
 	controller *loop.Controller[roster]
+	readers    *loop.Loop[roster, cache.ObjectName]
 	// registry holds the series that belong to no target's controllers.
 	registry *prometheus.Registry
 	// term is the context of the present call of Lead.
@@ -94,7 +95,7 @@ func New(config Config) (*Fleet, error) {
 	home := controllers.Env{Cluster: config.Home, Clock: clock.RealClock{}, Metrics: f.registry}
 	f.controller = loop.NewController(home, f.newRoster)
 	f.controller.OnTermEnd(f.awaitMembers)
-	readers, err := loop.New(f.controller, loop.Config[roster, cache.ObjectName]{
+	f.readers, err = loop.New(f.controller, loop.Config[roster, cache.ObjectName]{
 		Name:      loopName,
 		Workers:   workers,
 		Informers: config.Targets.SecretInformers(),
@@ -107,7 +108,7 @@ func New(config Config) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Targets.OnChange(readers.Add)
+	config.Targets.OnChange(f.readers.Add)
 	return f, f.registry.Register(newCollector(f))
 }
 
@@ -129,6 +130,19 @@ func (f *Fleet) awaitMembers() {
 }
 
 func (f *Fleet) members() []*member { return f.controller.Term().all() }
+
+// Starting returns about how many targets are yet to be read or to start.
+func (f *Fleet) Starting() int64 {
+	var starting int64
+	for _, m := range f.members() {
+		if m.summary.Load().phase == phaseStarting {
+			starting++
+		}
+	}
+	// A resync queues every Secret again, and no target starts from that.
+	unread := min(f.readers.Backlog(), int64(len(f.config.Targets.Names())-len(f.members())))
+	return starting + max(unread, 0)
+}
 
 // IsLockedOut reports whether a target's server has rejected the credential in its Secret.
 func (f *Fleet) IsLockedOut(name cache.ObjectName) bool { return f.summaryOf(name).lockedOut }

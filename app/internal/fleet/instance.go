@@ -19,6 +19,8 @@ type instance struct {
 	*target.Target
 	// rootCA feeds the publisher, if the Secret has the key for a bundle.
 	rootCA *rootCASource
+	// troubled holds a signal from a failure that the member has not looked into yet.
+	troubled chan struct{}
 	// stop returns once the controllers have stopped and the connection is closed.
 	stop func()
 }
@@ -31,7 +33,7 @@ func (*rootCASource) Ready() error { return nil }
 
 // connect builds an instance for the Secret's last valid version, and returns it if its server answers a probe.
 func (f *Fleet) connect(ctx context.Context, name string, s memberState, via *rest.Config) (*instance, error) {
-	i := &instance{rootCA: &rootCASource{}}
+	i := &instance{rootCA: &rootCASource{}, troubled: make(chan struct{}, 1)}
 	i.offerRootCA(s.inEffect)
 	spec := s.valid
 	settings := settingsOf(name, spec)
@@ -50,12 +52,20 @@ func (f *Fleet) connect(ctx context.Context, name string, s memberState, via *re
 	if err != nil {
 		return nil, fmt.Errorf("it cannot be built: %w", err)
 	}
+	i.Cluster().OnTrouble(i.signalTrouble)
 	i.stop = i.Cluster().Close
 	if err := targets.Probe(ctx, i.Cluster()); err != nil {
 		i.stop()
 		return nil, err
 	}
 	return i, nil
+}
+
+func (i *instance) signalTrouble() {
+	select {
+	case i.troubled <- struct{}{}:
+	default:
+	}
 }
 
 // probe asks a target's server over a new connection, since an open one says nothing of whether a new one would work.

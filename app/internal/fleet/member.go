@@ -50,6 +50,7 @@ type memberSummary struct {
 	phase            phase
 	wasServed        bool
 	refused          bool
+	onlyInMemory     bool
 	lockedOut        bool
 	credentialIssued time.Time
 	credentialExpiry time.Time
@@ -111,6 +112,13 @@ func (m *member) perform(ctx, untilEdited context.Context, todo step) observatio
 		o.unready, m.unreadyCause = m.instance.unready()
 	case probe:
 		o.err = m.roster.fleet.probe(untilEdited, m.state.valid, m.state.accepted)
+	case awaitTrouble:
+		select {
+		case <-untilEdited.Done():
+		case <-time.After(todo.duration):
+		case <-m.instance.troubled:
+			o.troubled = true
+		}
 	case sleep:
 		select {
 		case <-untilEdited.Done():
@@ -183,6 +191,7 @@ func (m *member) publishSummary() {
 		phase:            m.state.phase,
 		wasServed:        m.state.wasServed,
 		refused:          m.state.problems.anyRefused(),
+		onlyInMemory:     m.state.isOnlyInMemory(),
 		lockedOut:        m.state.lockedOut,
 		credentialIssued: m.state.inEffect.credentialIssued,
 		credentialExpiry: m.state.inEffect.credentialExpiry,

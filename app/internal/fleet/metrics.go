@@ -11,7 +11,8 @@ import (
 
 const (
 	targetLabel = "target"
-	// buildTime is how long a new cluster may take to answer. Cluster API writes the kubeconfig before it has a machine.
+	// buildTime is how long a new cluster may take to answer.
+	// Cluster API writes the kubeconfig before it has a machine.
 	buildTime = time.Hour
 )
 
@@ -20,8 +21,8 @@ type collector struct {
 	fleet           *Fleet
 	shards, targets *prometheus.Desc
 	// A target has either up or paused.
-	up, paused                        *prometheus.Desc
-	building, refused, issued, expiry *prometheus.Desc
+	up, paused                                      *prometheus.Desc
+	building, refused, onlyInMemory, issued, expiry *prometheus.Desc
 }
 
 func newCollector(f *Fleet) *collector {
@@ -39,6 +40,9 @@ func newCollector(f *Fleet) *collector {
 			"1 while a cluster of Cluster API is under an hour old and has not been served yet, and absent otherwise.",
 			targetLabel),
 		refused: describe("target_refused", "1 while some part of a target's Secret cannot be used.", targetLabel),
+		onlyInMemory: describe("target_only_in_memory",
+			"1 while an earlier version of a target's Secret is in use, which a new leader would lack; else absent.",
+			targetLabel),
 		issued: describe("target_credential_issue_timestamp_seconds",
 			"When the credential for a target was issued, if it tells.", targetLabel),
 		expiry: describe("target_credential_expiry_timestamp_seconds",
@@ -48,7 +52,9 @@ func newCollector(f *Fleet) *collector {
 
 // Describe implements prometheus.Collector.
 func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
-	all := []*prometheus.Desc{c.shards, c.targets, c.up, c.paused, c.building, c.refused, c.issued, c.expiry}
+	all := []*prometheus.Desc{
+		c.shards, c.targets, c.up, c.paused, c.building, c.refused, c.onlyInMemory, c.issued, c.expiry,
+	}
 	for _, description := range all {
 		descriptions <- description
 	}
@@ -72,6 +78,9 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 			gauge(c.building, 1, name)
 		}
 		gauge(c.refused, oneIf(summary.refused), name)
+		if summary.onlyInMemory {
+			gauge(c.onlyInMemory, 1, name)
+		}
 		if !summary.credentialIssued.IsZero() {
 			gauge(c.issued, summary.credentialIssued.Unix(), name)
 		}

@@ -15,8 +15,12 @@ import (
 const (
 	// maxBackoff is the longest time from the start of one try to the start of the next.
 	maxBackoff = 30 * time.Second
-	// servingCheckPeriod is how often a serving target's readiness is read, which takes no request.
-	servingCheckPeriod = 5 * time.Second
+	// servingCheckPeriod is how often a serving target's readiness is read with no sign of trouble.
+	// That takes no request, and finds a worker that is stuck.
+	servingCheckPeriod = time.Minute
+	// watchfulFor is how long after a sign of trouble the readiness is read as often as an unready target's.
+	// A watch counts as failing only after some seconds.
+	watchfulFor        = 10 * time.Second
 	unreadyCheckPeriod = time.Second
 	// unreadyProbePeriod is how often a target is probed whose server answers, but which is not ready.
 	unreadyProbePeriod = 10 * time.Second
@@ -54,6 +58,10 @@ func next(s memberState, o observation) (memberState, step) {
 		return s.afterReadiness(o)
 	case probe:
 		return s.afterProbe(o)
+	case awaitTrouble:
+		if o.troubled {
+			s.run.watchfulUntil = o.now.Add(watchfulFor)
+		}
 	case awaitLists, sleep:
 	}
 	return s.resume(o.now)
@@ -246,9 +254,13 @@ func (s memberState) afterReadiness(o observation) (memberState, step) {
 	if len(o.unready) == 0 {
 		s.run.unreadySince = time.Time{}
 		s.failedProbes = 0
+		s = s.enter(phaseServing)
+		if s.untried || s.run.failedUpdates > 0 || o.now.Before(s.run.watchfulUntil) {
+			return s, step{action: sleep, duration: unreadyCheckPeriod}
+		}
 		// All members wake together, which costs far less than one by one.
 		wake := o.now.Truncate(servingCheckPeriod).Add(servingCheckPeriod)
-		return s.enter(phaseServing), step{action: sleep, duration: wake.Sub(o.now)}
+		return s, step{action: awaitTrouble, duration: wake.Sub(o.now)}
 	}
 	if s.run.unreadySince.IsZero() {
 		s.run.unreadySince = o.now

@@ -127,6 +127,12 @@ func (w *world) perform(s memberState, todo step) observation {
 	case probe:
 		w.require(w.proven[loginOf(s.accepted)], "it probes with credentials that never worked")
 		o.err = w.outcome(errAway, errMismatch, err401)
+	case awaitTrouble:
+		w.require(w.running, "it awaits trouble of an instance that does not run")
+		w.require(!s.untried, "it leaves new credentials untried for as long as there is no trouble")
+		if o.troubled = w.outcome(errAway) != nil; !o.troubled {
+			w.now = w.now.Add(todo.duration)
+		}
 	case sleep:
 		w.require(todo.duration <= maxBackoff, "it sleeps for longer than the longest backoff")
 		w.now = w.now.Add(todo.duration)
@@ -178,7 +184,7 @@ func (w *world) play(s memberState, steps int, reached map[string]bool) memberSt
 		reached[fmt.Sprint("action ", todo.action)] = true
 
 		withoutSleep++
-		if todo.action == sleep || o.action == awaitEdit {
+		if todo.action == sleep || todo.action == awaitTrouble || o.action == awaitEdit {
 			withoutSleep = 0
 		}
 		w.require(withoutSleep < 12, "it goes round without a pause")
@@ -257,4 +263,39 @@ func TestOne401StopsTheTarget(t *testing.T) {
 	expect.Equal(t, "is locked out", s.lockedOut, true)
 	s, _ = next(s, observation{action: connect})
 	expect.Equal(t, "is locked out after a connection", s.lockedOut, false)
+}
+
+func TestAServingMemberLooksOftenOnlyAfterTrouble(t *testing.T) {
+	now := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+	s := memberState{phase: phaseServing, instance: instanceRunning, valid: targets.Spec{Connection: &rest.Config{}}}
+	expectWait := func(at time.Time, wanted action, duration time.Duration) {
+		t.Helper()
+		_, todo := next(s, observation{action: checkReadiness, now: at})
+		expect.Equal(t, "action", todo.action, wanted)
+		expect.Equal(t, "duration", todo.duration, duration)
+	}
+	expectWait(now, awaitTrouble, servingCheckPeriod)
+	s, _ = next(s, observation{action: awaitTrouble, now: now, troubled: true})
+	expectWait(now.Add(6*time.Second), sleep, unreadyCheckPeriod)
+	expectWait(now.Add(watchfulFor), awaitTrouble, servingCheckPeriod-watchfulFor)
+}
+
+func TestAVersionThatOnlyMemoryHoldsIsKnownAsSuch(t *testing.T) {
+	valid := targets.Spec{Connection: &rest.Config{BearerToken: "first"}}
+	invalid := targets.Spec{Refusal: errors.New("invalid")}
+	after := func(s memberState, observations ...observation) memberState {
+		for _, o := range observations {
+			s, _ = next(s, o)
+		}
+		return s
+	}
+	serving := after(memberState{}, observation{spec: valid}, observation{action: connect}, observation{action: start})
+	edited := after(serving, observation{spec: invalid})
+	rejected := after(serving, observation{spec: targets.Spec{Connection: &rest.Config{BearerToken: "typo"}}},
+		observation{action: updateCredentials, err: errMismatch})
+	expect.Equal(t, "a valid Secret", serving.isOnlyInMemory(), false)
+	expect.Equal(t, "a Secret that was never valid", after(memberState{}, observation{spec: invalid}).isOnlyInMemory(), false)
+	expect.Equal(t, "an invalid edit", edited.isOnlyInMemory(), true)
+	expect.Equal(t, "a rejected token", rejected.isOnlyInMemory(), true)
+	expect.Equal(t, "once it is mended", after(edited, observation{spec: valid}).isOnlyInMemory(), false)
 }

@@ -89,6 +89,13 @@ type attempt struct {
 	formerToken int
 }
 
+// isOnlyInMemory reports whether an earlier version of the Secret is in use, which the next leader will not have.
+func (s memberState) isOnlyInMemory() bool {
+	return (s.problems[aboutSecret] != problem{} && s.valid.Connection != nil) ||
+		(s.problems[aboutRootCA] != problem{} && s.inEffect.rootCA != nil) ||
+		s.problems[aboutCredentials] != problem{}
+}
+
 // formerConnection returns the connection for connectWithFormerToken.
 func (s memberState) formerConnection() *rest.Config {
 	connection := rest.CopyConfig(s.valid.Connection)
@@ -100,6 +107,8 @@ type runState struct {
 	// unreadySince is zero while every controller is ready. unready names those that are not.
 	unreadySince time.Time
 	unready      []string
+	// watchfulUntil is set by a sign of trouble.
+	watchfulUntil time.Time
 	// nextProbe paces the probes of an unready target, and nextUpdate the tries of rejected credentials.
 	nextProbe, nextUpdate time.Time
 	// failedUpdates counts the updates of the credentials that have failed in a row. A failed update may have
@@ -132,13 +141,15 @@ const (
 	checkReadiness
 	// probe asks the server over a new connection.
 	probe
+	// awaitTrouble is a sleep that ends early if the running instance meets a failure.
+	awaitTrouble
 	sleep
 )
 
 // step is what a member must do next.
 type step struct {
 	action action
-	// duration goes with sleep.
+	// duration goes with sleep and awaitTrouble.
 	duration time.Duration
 }
 
@@ -150,6 +161,8 @@ type observation struct {
 	err error
 	// unready is the outcome of checkReadiness: the controllers that cannot work.
 	unready []string
+	// troubled is the outcome of awaitTrouble.
+	troubled bool
 	// interrupted is set if a new version of the Secret came during the action. A failure then proves nothing.
 	interrupted bool
 	// spec is the outcome of awaitEdit.

@@ -60,6 +60,11 @@ func Summarize(s *corev1.Secret, label string, content []byte) Secret {
 	return summary
 }
 
+// WithoutToken returns what is still of use once a Secret's request has turned out to be invalid.
+func (s Secret) WithoutToken() Secret {
+	return Secret{UID: s.UID, version: s.version, RenewAt: s.RenewAt, ExpiresAt: s.ExpiresAt}
+}
+
 // sum computes the checksum, which ties the token to its times, its Secret and its terms. So any replica
 // sees a change to any of them. Every release must compute it alike, or an upgrade would reissue all tokens.
 func (s Secret) sum(terms string) string {

@@ -90,18 +90,6 @@ labels:
 {{- if and .Values.rootCA.configMap .Values.rbac.create $rbacAtHome }}true{{ end -}}
 {{- end -}}
 
-{{/* 80% of a memory quantity. The rest is for the binary's own pages, which Go does not count. */}}
-{{- define "credkeeper.goMemoryLimit" -}}
-{{- $quantity := kindIs "string" . | ternary . (toString (int64 .)) -}}
-{{- $number := regexFind "^[0-9.]+" $quantity -}}
-{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
-{{- $unit := get $units (trimPrefix $number $quantity) -}}
-{{- if not (and $number $unit) -}}
-  {{- fail (printf "resources.limits.memory: cannot read %q: write it like 128Mi or 1Gi" $quantity) -}}
-{{- end -}}
-{{- div (int64 (mulf $number $unit 0.8)) 1048576 }}MiB
-{{- end -}}
-
 {{/* A projected volume's source that puts one key of a ConfigMap or a Secret at ca.crt. */}}
 {{- define "credkeeper.caSource" -}}
 - {{ .configMap | empty | ternary "secret" "configMap" }}:

@@ -1,4 +1,5 @@
 {{- include "credkeeper.normalize" . -}}
+{{- include "credkeeper.sizeMemory" . -}}
 {{- if not .Values.target.rbacOnlyForUser }}
 {{- $volumes := include "credkeeper.volumes" . | fromYaml }}
 {{- if .Values.serviceAccount.create }}

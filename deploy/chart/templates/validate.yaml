@@ -43,7 +43,7 @@
 {{- with .Values.fleet -}}
   {{- $rootCA := $.Values.rootCA -}}
   {{- if not .namespaces -}}
-    {{- if or .selector .kubeconfigKey .allowProxyURL (ne .source "secrets") (ne (int .shards) 1) -}}
+    {{- if or .selector .kubeconfigKey .allowProxyURL .expectedTargets (ne .source "secrets") (ne (int .shards) 1) -}}
       {{- fail "fleet.namespaces: it is empty, though other fleet values are set: add it, or drop them" -}}
     {{- end -}}
   {{- else if and (has "*" .namespaces) (gt (len .namespaces) 1) -}}

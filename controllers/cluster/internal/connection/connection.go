@@ -25,6 +25,8 @@ import (
 type Connection struct {
 	// OnDial, when set before the first request, is told of each socket that the shared transport opens.
 	OnDial func()
+	// OnRejection, when set as early, is told of each 401 to the connection's own credentials.
+	OnRejection func()
 
 	server *url.URL
 	// userAgent names the client that sends one of the connection's own probes.
@@ -68,7 +70,7 @@ func New(config *rest.Config, trusted bool, userAgent func(client string) string
 func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
 	tracked := forTransport(config)
 	if config.Transport == nil {
-		tracked.Dial = batching(c.announced(c.tracked(config.Dial)))
+		tracked.Dial = c.announced(c.tracked(config.Dial))
 	}
 	var roundTripper http.RoundTripper
 	var err error
@@ -137,10 +139,15 @@ func (c *Connection) RoundTrip(request *http.Request) (*http.Response, error) {
 		return c.sendOnce(request, as)
 	}
 	response, err := c.current.Load().RoundTrip(request)
-	if err == nil {
-		c.rejected.Store(response.StatusCode == http.StatusUnauthorized)
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	rejected := response.StatusCode == http.StatusUnauthorized
+	c.rejected.Store(rejected)
+	if rejected && c.OnRejection != nil {
+		c.OnRejection()
+	}
+	return response, nil
 }
 
 // Rejected reports whether the server's last reply to the connection's credentials was 401.

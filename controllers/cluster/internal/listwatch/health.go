@@ -18,8 +18,8 @@ var errNoAnswer = errors.New("the API server does not answer")
 // health tracks whether an informer has a working watch.
 // It is judged when someone asks, so that no timer can fire after a recovery.
 type health struct {
-	pacer      *Pacer
-	onRecovery func()
+	pacer                 *Pacer
+	onRecovery, onFailure func()
 
 	mu sync.Mutex
 	// downSince is zero while a watch works.
@@ -58,6 +58,9 @@ func (h *health) interrupted(cause error) {
 		h.downSince = time.Now()
 	}
 	h.cause = cmp.Or(cause, h.cause)
+	if cause != nil {
+		h.onFailure()
+	}
 }
 
 // failed notes a failure, and logs it if it is the first of a run.

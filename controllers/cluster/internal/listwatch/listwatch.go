@@ -45,6 +45,10 @@ type Config struct {
 	Shrink func(runtime.Object) runtime.Object
 	// OnRecovery is told when a watch works again after a failure.
 	OnRecovery func()
+	// OnFailure is told each time that a list or a watch fails.
+	OnFailure func()
+	// Patient gives a watch longer to stay silent, as long as the server has sent it no bookmark.
+	Patient bool
 	// MaxObjects, when set, bounds the objects in a list, and in the informer's store.
 	MaxObjects int
 	// Stored returns the size of that store.
@@ -65,7 +69,7 @@ type ListWatch struct {
 func New(config Config) *ListWatch {
 	return &ListWatch{
 		config:      config,
-		health:      health{pacer: config.Pacer, onRecovery: config.OnRecovery},
+		health:      health{pacer: config.Pacer, onRecovery: config.OnRecovery, onFailure: config.OnFailure},
 		outageLists: rate.NewLimiter(rate.Every(reflectorBackoffReset), 2),
 	}
 }

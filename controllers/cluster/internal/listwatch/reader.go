@@ -2,6 +2,7 @@ package listwatch
 
 import (
 	"context"
+	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -11,17 +12,22 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/credkeeper/credkeeper/internal/decodelimit"
 )
 
 // Reader reads one resource, as whole objects or as metadata.
 type Reader struct {
-	client       rest.Interface
-	resource     string
-	metadataOnly bool
+	// watcher is client with a limit on what is decoded. The transport has that for all but watches.
+	client, watcher rest.Interface
+	resource        string
+	metadataOnly    bool
 }
 
 // NewReader returns a Reader. Only metadata can be read of a type that is not built in.
-func NewReader(config *rest.Config, resource schema.GroupVersionResource, metadataOnly bool) (Reader, error) {
+func NewReader(
+	config *rest.Config, resource schema.GroupVersionResource, metadataOnly bool, policy decodelimit.Policy,
+) (Reader, error) {
 	config = metadata.ConfigFor(config)
 	if !metadataOnly {
 		config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
@@ -30,8 +36,11 @@ func NewReader(config *rest.Config, resource schema.GroupVersionResource, metada
 	if resource.Group == "" {
 		config.APIPath = "/api"
 	}
-	client, err := rest.RESTClientFor(config)
-	return Reader{client: client, resource: resource.Resource, metadataOnly: metadataOnly}, err
+	client, clientErr := rest.RESTClientFor(config)
+	config.NegotiatedSerializer = policy.Serializer(config.NegotiatedSerializer)
+	watcher, watcherErr := rest.RESTClientFor(config)
+	reader := Reader{client: client, watcher: watcher, resource: resource.Resource, metadataOnly: metadataOnly}
+	return reader, errors.Join(clientErr, watcherErr)
 }
 
 func (r Reader) request(namespace, metadataKind string) *rest.Request {
@@ -61,5 +70,6 @@ func (r Reader) list(ctx context.Context, namespace string, options metav1.ListO
 
 func (r Reader) watch(ctx context.Context, namespace string, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
+	r.client = r.watcher
 	return r.collection(namespace, "PartialObjectMetadata", options).Watch(ctx)
 }

@@ -15,6 +15,9 @@ import (
 const (
 	// idleTimeout ends a watch that has gone silent. A healthy server sends a bookmark every minute.
 	idleTimeout = 90 * time.Second
+	// patientTimeout takes its place with Config.Patient, until a watch has had a bookmark. A server sends none while
+	// neither the resource changes nor etcd reports progress, and resuming such watches would keep a fleet busy.
+	patientTimeout = 8 * time.Minute
 	// provenAfter is how long a watch must stay open to count as working without an event.
 	provenAfter = time.Second
 	// outageAfter is how long resuming may fail before the informer lists again.
@@ -143,7 +146,11 @@ func (s *stream) watchOnce(ctx context.Context) error {
 // relay passes on the events of one request. It returns nil if that worked, and was then closed or went silent.
 func (s *stream) relay(ctx context.Context, watcher *openWatch) error {
 	defer watcher.Stop()
-	idle := time.NewTimer(idleTimeout)
+	timeout := idleTimeout
+	if s.lw.config.Patient && !s.listing {
+		timeout = patientTimeout
+	}
+	idle := time.NewTimer(timeout)
 	proven := time.After(provenAfter)
 	worked := false
 	defer func() {
@@ -170,9 +177,12 @@ func (s *stream) relay(ctx context.Context, watcher *openWatch) error {
 			} else if err != nil {
 				return err
 			}
+			if event.Type == watch.Bookmark {
+				timeout = idleTimeout
+			}
 			// A server that ignores the request for a list sends bookmarks for ever.
 			if !s.listing || event.Type != watch.Bookmark {
-				idle.Reset(idleTimeout)
+				idle.Reset(timeout)
 			}
 		}
 		if !worked && !s.listing {
