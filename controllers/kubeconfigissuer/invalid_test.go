@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/credkeeper/credkeeper/controllers/cluster"
@@ -42,5 +43,16 @@ func TestOnlySomeInvalidRequestsOfANamespaceGetEvents(t *testing.T) {
 		f.home.API.Put(asking("invalid-1"))
 		testenv.Pass(time.Second)
 		expect.Equal(t, "the last two", reported().HasAll("invalid-100", "invalid-101"), true)
+	})
+}
+
+func TestAnInvalidEditWithAnotherAnchorsNameRevokesNothing(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.edit(func(s *corev1.Secret) {
+			s.Annotations[issued.FormatAnnotation] = "typo"
+			s.Annotations[issued.AnchorAnnotation] = "apps/" + f.bystander.Name
+		})
+		testenv.Pass(time.Minute)
+		expect.Equal(t, "the anchor exists", f.exists(f.edge), true)
 	})
 }

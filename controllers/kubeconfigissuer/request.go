@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/credkeeper/credkeeper/controllers/internal/renewal"
+	"github.com/credkeeper/credkeeper/internal/decodelimit"
 	"github.com/credkeeper/credkeeper/internal/issued"
 	"github.com/credkeeper/credkeeper/internal/targets"
 	"github.com/credkeeper/credkeeper/internal/tokenrequest"
@@ -65,7 +66,9 @@ func (c RequestsConfig) summarize(s *corev1.Secret) request {
 		mayWait:    issued.AwaitsFirstToken(s),
 	}
 
-	if s.Labels[targets.JoinedLabel] != "" && r.target == cache.MetaObjectToName(s).String() {
+	isJoined := s.Labels[targets.JoinedLabel] != "" && r.target == cache.MetaObjectToName(s).String()
+	// A kubeconfig from join is small, and the watch on all requests must not wait for anyone's large kubeconfig.
+	if isJoined && decodelimit.IsSmallYAML(s.Data[layout.Key]) {
 		r.joinedAt = targets.Selection{KubeconfigKey: layout.Key, AllowProxyURL: true}.Address(s)
 	}
 
@@ -98,6 +101,10 @@ func (r request) asInvalid(flaws string) request {
 	}
 	if _, valid := renewal.ParseName(r.anchor); valid {
 		invalid.anchor = r.anchor
+	}
+	if _, valid := renewal.ParseName(r.account.String()); valid {
+		invalid.account = r.account
+		invalid.generation = r.generation
 	}
 	return invalid
 }

@@ -220,7 +220,9 @@ groups:
       # A target works only by an earlier version of its Secret, which is in the leader's memory. Correct the Secret
       # now, since the next restart or change of leader loses that version.
       - alert: CredkeeperFleetTargetOnlyInMemory
-        expr: max by (namespace, job, target) (credkeeper_fleet_target_only_in_memory) == 1
+        expr: |
+          max by (namespace, job, target) (credkeeper_fleet_target_only_in_memory) == 1
+          unless on (namespace, job, target) credkeeper_fleet_target_paused
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -65,7 +65,7 @@ fleet:
   # How many Deployments share the targets.
   shards: 1
   # How many targets all shards will serve. It raises `resources.limits.memory` to what docs/reference/fleet.md says
-  # that they need, and never lowers it.
+  # that they need, and the request to two thirds of that. It never lowers either.
   expectedTargets: 0
   # How many namespaces one of those targets has on average.
   expectedNamespaces: 50

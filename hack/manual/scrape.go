@@ -105,7 +105,7 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 	// One series exists only once a target's Secret has been edited badly.
 	var edit sync.Once
 	api.Intercept(func(r fakeapi.Request) (runtime.Object, error) {
-		if r.Token == "edited" {
+		if r.Token == "edited" && r.Resource == "namespaces" {
 			edit.Do(func() { api.Put(target("edited", []byte("a typo"))) })
 		}
 		return nil, nil

@@ -5,6 +5,7 @@ package clusterinfo
 import (
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -44,6 +45,9 @@ func Reference(configMap *corev1.ConfigMap) corev1.ObjectReference {
 // CAs returns the CA of each cluster in a kubeconfig. kubeadm writes exactly one cluster.
 func CAs(kubeconfig string) (cas []string, err error) {
 	config, err := load(kubeconfig)
+	if errors.Is(err, decodelimit.ErrTooManyValues) || errors.Is(err, decodelimit.ErrAlias) {
+		return nil, fmt.Errorf("%w: %w", errUnreadable, err)
+	}
 	if err != nil || len(config.Clusters) == 0 {
 		return nil, errUnreadable
 	}

@@ -89,7 +89,11 @@ func replyCost(content []byte, contentType string) int {
 }
 
 // Serializer returns a serializer that decodes the object of a watch event once that may be decoded.
+// A trusted server's events never wait: a watch decodes one at a time, and a wait would hold up all that follow.
 func (p Policy) Serializer(codecs runtime.NegotiatedSerializer) runtime.NegotiatedSerializer {
+	if p == Trusted {
+		return codecs
+	}
 	return serializer{codecs, p}
 }
 

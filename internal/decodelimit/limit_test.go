@@ -96,6 +96,15 @@ func TestManyEmptyValuesAreRefusedInEveryEncodingBeforeTheyAreDecoded(t *testing
 	}
 }
 
+func TestAMapsEntryCannotReachBeyondItself(t *testing.T) {
+	// Each entry says that its value is the 1 MiB that follow, once as a length and once as a number.
+	for _, entry := range []string{"\x12\x04\x12\x80\x80\x40", "\x12\x04\x10\x80\x80\x40"} {
+		padding := append([]byte("\x7a\x80\x80\x40"), make([]byte, 1<<20)...)
+		content := envelope(t, "ConfigMap", append(bytes.Repeat([]byte(entry), 100), padding...))
+		expect.Error(t, list(t, Untrusted, reply{runtime.ContentTypeProtobuf, content}), "so many values")
+	}
+}
+
 func TestNoObjectOfARealServerIsRefused(t *testing.T) {
 	// Each of these adds the smallest value that validation allows.
 	for name, add := range map[string]func(c *corev1.ConfigMap, short string){

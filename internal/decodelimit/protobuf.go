@@ -21,10 +21,10 @@ var protobufMagic = []byte("k8s\x00")
 const (
 	// growth allows for the old array that a slice holds while it grows.
 	growth = 2
-	// opaqueCost is for each byte whose meaning is not known. A client decodes an object of no known
-	// kind as the kind that it expects, and Kubernetes' decoders take some input that protowire does not.
+	// opaqueCost is for each byte of an object of no known kind, which a client decodes as the kind that it expects.
 	opaqueCost = 1 << 10
-	// malformed is the number of no field.
+	// malformed is the number of no field. Such input costs the most,
+	// since Kubernetes' decoders take some of it, and there is no telling how.
 	malformed protowire.Number = 0
 )
 
@@ -40,7 +40,7 @@ func protobufCost(content []byte) int {
 		case rawField:
 			object = value
 		case malformed:
-			return len(content) * opaqueCost
+			return Max + 1
 		}
 	}
 	goType := typeOf(schema.FromAPIVersionAndKind(kind.APIVersion, kind.Kind))
@@ -64,10 +64,10 @@ func typeOf(kind schema.GroupVersionKind) reflect.Type {
 func messageCost(message []byte, goType reflect.Type) (cost int) {
 	fields := layoutOf(goType)
 	for number, value := range fieldsOf(message) {
-		if number == malformed {
-			return cost + len(value)*opaqueCost
-		}
 		f := fields[number]
+		if number == malformed || (f.isMap && !isWholeEntry(value)) {
+			return Max + 1
+		}
 		cost += f.cost + f.perByte*len(value)
 		if f.message != nil {
 			cost += messageCost(value, f.message)
@@ -77,6 +77,17 @@ func messageCost(message []byte, goType reflect.Type) (cost int) {
 		}
 	}
 	return cost
+}
+
+// isWholeEntry reports whether a map's entry holds its own key and value.
+// Kubernetes' decoders take any number in an entry for a length, which may reach far beyond the entry.
+func isWholeEntry(entry []byte) bool {
+	for number, value := range fieldsOf(entry) {
+		if number == malformed || value == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // fieldsOf yields the fields of a message. The value is nil for a number.
@@ -105,6 +116,8 @@ type field struct {
 	cost int
 	// perByte is for a value that is not looked into, and may hold an item in each of its bytes.
 	perByte int
+	// isMap is set for a map whose values are not numbers.
+	isMap bool
 	// message is the struct into which the value is decoded, or nil.
 	message reflect.Type
 }
@@ -155,6 +168,7 @@ func describe(goType reflect.Type) (f field) {
 		}
 	case reflect.Map:
 		value := describe(goType.Elem())
+		f.isMap = !goType.Elem().ConvertibleTo(reflect.TypeFor[int64]())
 		// A map that has just grown is less than half full.
 		f.cost = int(goType.Key().Size()+goType.Elem().Size()) * 5 / 2
 		// No map of Kubernetes' has a large struct as its value, but some have a list of strings.

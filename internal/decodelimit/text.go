@@ -77,6 +77,9 @@ func YAML(content []byte) error {
 	return nil
 }
 
+// IsSmallYAML reports whether YAML would not wait for a document.
+func IsSmallYAML(content []byte) bool { return yamlValues(content)*yamlValueCost <= small }
+
 // yamlValues counts the characters that may begin a value, since even parsing YAML takes memory for each.
 func yamlValues(content []byte) (count int) {
 	for i, c := range content {

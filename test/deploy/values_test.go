@@ -98,6 +98,7 @@ func TestValuesReachTheManifest(t *testing.T) {
 		{"fleet.namespaces={a},fleet.expectedTargets=10", "memory: 128Mi"},
 		{"fleet.namespaces={a},fleet.expectedTargets=1024", "memory: 964Mi"},
 		{"fleet.namespaces={a},fleet.expectedTargets=1024", "value: 771MiB"},
+		{"fleet.namespaces={a},fleet.expectedTargets=1024", "memory: 642Mi"},
 		{"fleet.namespaces={a},fleet.expectedTargets=1024,resources.limits.memory=2Gi", "memory: 2Gi"},
 		{"fleet.namespaces={a},fleet.expectedTargets=2048,fleet.shards=2,fleet.expectedNamespaces=1000," +
 			"controllers={kubeconfig-issuer},kubeconfigIssuer.namespaces={a},fleet.expectedRequests=10", "memory: 3624Mi"},

@@ -295,6 +295,7 @@ func TestAVersionThatOnlyMemoryHoldsIsKnownAsSuch(t *testing.T) {
 		observation{action: updateCredentials, err: errMismatch})
 	expect.Equal(t, "a valid Secret", serving.isOnlyInMemory(), false)
 	expect.Equal(t, "a Secret that was never valid", after(memberState{}, observation{spec: invalid}).isOnlyInMemory(), false)
+	expect.Equal(t, "a version that never worked", after(memberState{}, observation{spec: valid}, observation{spec: invalid}).isOnlyInMemory(), false)
 	expect.Equal(t, "an invalid edit", edited.isOnlyInMemory(), true)
 	expect.Equal(t, "a rejected token", rejected.isOnlyInMemory(), true)
 	expect.Equal(t, "once it is mended", after(edited, observation{spec: valid}).isOnlyInMemory(), false)

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -91,9 +92,14 @@ type attempt struct {
 
 // isOnlyInMemory reports whether an earlier version of the Secret is in use, which the next leader will not have.
 func (s memberState) isOnlyInMemory() bool {
-	return (s.problems[aboutSecret] != problem{} && s.valid.Connection != nil) ||
-		(s.problems[aboutRootCA] != problem{} && s.inEffect.rootCA != nil) ||
-		s.problems[aboutCredentials] != problem{}
+	if s.accepted == nil {
+		return false
+	}
+	keepsRootCA := s.problems[aboutRootCA] != problem{} && s.inEffect.rootCA != nil
+	// A former token is in the Secret itself.
+	keepsCredentials := s.problems[aboutCredentials] != problem{} &&
+		!slices.Contains(s.valid.FormerTokens, s.accepted.BearerToken)
+	return s.problems[aboutSecret] != problem{} || keepsRootCA || keepsCredentials
 }
 
 // formerConnection returns the connection for connectWithFormerToken.
