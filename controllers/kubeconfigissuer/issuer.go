@@ -88,6 +88,8 @@ type issuerState struct {
 	// requestsByAnchor and anchorsByAccount say what to sync when an anchor or an account changes.
 	// A sync files its key before it reads the other object, so that no change goes unnoticed.
 	requestsByAnchor, anchorsByAccount loop.Index[cache.ObjectName, cache.ObjectName]
+	// tenants has, by anchor, the namespace of its request.
+	tenants loop.SyncMap[cache.ObjectName, string]
 	// restores paces, by anchor, the putting back of its request's label.
 	restores loop.SyncMap[cache.ObjectName, loop.RepairHistory]
 	// ca is nil until the first check against the server has ended.

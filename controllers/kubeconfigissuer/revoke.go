@@ -1,6 +1,7 @@
 package kubeconfigissuer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,13 +39,19 @@ func (i *issuer) addRevocations() (err error) {
 	return err
 }
 
+// otherTenant has the anchors that are not ours. No namespace can have this name.
+const otherTenant = "(other)"
+
 // tenantOfAnchor is the namespace of the anchor's request, since the requests of many tenants may share one account.
-// All other anchors are one tenant, whose name no namespace can have.
 func (i *issuer) tenantOfAnchor(name cache.ObjectName) string {
 	if a, _ := i.anchors.Peek(name); i.isOurs(a.Anchor) {
 		return a.Request.Namespace
 	}
-	return "(other)"
+	// With the cache disabled, only the last sync knows.
+	if state := i.controller.Term(); state != nil {
+		return cmp.Or(state.tenants.Get(name), otherTenant)
+	}
+	return otherTenant
 }
 
 // requestOfAnchor returns the object that gets the Event when an anchor keeps failing. It is zero if the cache does
@@ -67,9 +74,13 @@ func (i *issuer) syncAnchor(ctx context.Context, state *issuerState, name cache.
 	if !exists || a.Anchor == (issued.Anchor{}) {
 		state.anchorsByAccount.Delete(name)
 		state.restores.Delete(name)
+		state.tenants.Delete(name)
 		return loop.Result{}, nil
 	}
 	state.anchorsByAccount.Set(a.Account, name)
+	if i.isOurs(a.Anchor) {
+		state.tenants.Set(name, a.Request.Namespace)
+	}
 
 	// Consent is the target's own word, so it counts for the anchors of every home.
 	ofConsent, consentErr := i.checkConsent(ctx, a.Anchor)

@@ -191,7 +191,8 @@ func TestATargetHasMovedIfItsKubeconfigOrItsAnnotationSaysSo(t *testing.T) {
 		own.Annotations[issued.ServerAnnotation] = tc.inAnnotation
 		credential := issued.Credential{Name: "edge", Server: tc.inKubeconfig, Token: "token"}
 		expect.NoError(t, issued.LayoutOf(own).Put(own, credential))
-		moved := (&issuer{cluster: c}).targetHasMoved(testRequests.summarize(own))
+		inFleet := RequestsConfig{MaxTTL: time.Hour, Owns: func(cache.ObjectName) bool { return true }}
+		moved := (&issuer{cluster: c}).targetHasMoved(inFleet.summarize(own))
 		expect.Equal(t, tc.inKubeconfig+" "+tc.inAnnotation, moved, tc.moved)
 	}
 }

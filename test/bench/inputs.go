@@ -65,7 +65,7 @@ func (b *bench) rootCAsOfEmptyKeys() {
 	namespaces := b.namespaces[len(b.namespaces)-tenants:]
 	b.inTurns([]contestant{credkeeper}, func(contestant) {
 		for _, namespace := range namespaces {
-			b.cluster.PutConfigMap(b.t, hostile.RootCAOfEmptyKeys(namespace, b.emptyKeys))
+			hostile.PutRootCAOfEmptyKeys(b.t, b.cluster, namespace, b.emptyKeys)
 		}
 		b.measureInput(emptyKeysMemory, f, nil, func(p fleetProcess) { p.awaitLines("Updated the root CA", tenants, time.Now()) })
 		b.verify(b.cluster.CA.PEM)

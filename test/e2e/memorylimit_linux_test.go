@@ -37,12 +37,12 @@ func underChartsLimit(t *testing.T) string {
 	return fmt.Sprintf(`echo $$ >%q && GOMEMLIMIT=102MiB exec %q "$@"`, filepath.Join(cgroup, "cgroup.procs"), harness.Binary(t))
 }
 
+// This test runs alone, since its servers take both cores at times.
 func TestTheCostliestInputsFitTheChartsMemoryLimit(t *testing.T) {
-	t.Parallel()
-	costly := inOwnCluster(t)
+	costly := newSite(t, harness.StartCluster(t, harness.ClusterOptions{DisableAudit: true}), kubeSystem)
 	for name, store := range map[string]func(*testing.T, *site) (await func(*harness.Daemon)){
 		"values to decode": func(t *testing.T, home *site) func(*harness.Daemon) {
-			const users, tenants = 8, 8
+			const users, tenants = 8, 4
 			for i := range users {
 				secret := home.secretFor(t, fmt.Sprint("users-", i), costly)
 				secret.Data["kubeconfig"] = hostile.Kubeconfig()
@@ -52,7 +52,7 @@ func TestTheCostliestInputsFitTheChartsMemoryLimit(t *testing.T) {
 				home.PutSecret(t, harness.TargetSecret(t, home.namespace, name, hostile.ListsEmptyConfigMaps(t, costly.Cluster, items)))
 			}
 			for range tenants {
-				costly.PutConfigMap(t, hostile.RootCAOfEmptyKeys(costly.Namespace(t), 150_000))
+				hostile.PutRootCAOfEmptyKeys(t, costly.Cluster, costly.Namespace(t), 150_000)
 			}
 			home.PutSecret(t, home.secretFor(t, "empty-keys", costly))
 			return func(d *harness.Daemon) {

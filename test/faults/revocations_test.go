@@ -31,7 +31,7 @@ func TestRevocationsPileUp(t *testing.T) {
 
 	var hangs atomic.Bool
 	var hung atomic.Int64
-	proxy := c.Intercept(t, c.Admin(t), func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	home := c.Intercept(t, c.Admin(t), func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if hangs.Load() && strings.Contains(r.URL.Path, "/namespaces/"+noisy+"/secrets/") {
 			hung.Add(1)
 			<-r.Context().Done()
@@ -39,7 +39,8 @@ func TestRevocationsPileUp(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	d := harness.StartDaemon(t, "--kubeconfig="+harness.Kubeconfig(t, proxy), "--controllers=kubeconfig-issuer",
+	d := harness.StartDaemon(t, "--kubeconfig="+harness.Kubeconfig(t, home), "--target-kubeconfig="+harness.Kubeconfig(t, c.Admin(t)),
+		"--controllers=kubeconfig-issuer",
 		"--kubeconfig-issuer-namespaces="+noisy+","+quiet, "--kubeconfig-issuer-account-namespaces="+accounts)
 	d.WaitForMetric(t, piled+1, "credkeeper_kubeconfig_issuer_secrets", "state=fresh")
 

@@ -49,13 +49,18 @@ func ListsEmptyConfigMaps(t harness.T, c *harness.Cluster, items int) *rest.Conf
 	})
 }
 
-// RootCAOfEmptyKeys is a kube-root-ca.crt with no certificate, and nearly as many keys as etcd takes.
-func RootCAOfEmptyKeys(namespace string, keys int) *corev1.ConfigMap {
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: harness.RootCAConfigMap}, Data: map[string]string{}}
+// PutRootCAOfEmptyKeys gives a namespace a kube-root-ca.crt with no certificate, and very many keys.
+func PutRootCAOfEmptyKeys(t harness.T, c *harness.Cluster, namespace string, keys int) {
+	t.Helper()
+	configMap := c.PutConfigMap(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: harness.RootCAConfigMap}})
+	// This turns off the tracking of fields, which takes the server a minute for so many.
+	configMap.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+	configMap.Data = map[string]string{}
 	for i := range keys {
 		configMap.Data[strconv.FormatInt(int64(i), 36)] = ""
 	}
-	return configMap
+	_, err := c.Client.CoreV1().ConfigMaps(namespace).Update(t.Context(), configMap, metav1.UpdateOptions{})
+	harness.Check(t, err)
 }
 
 // InvalidRequest asks for a kubeconfig with every annotation wrong, and longer than the daemon keeps.
