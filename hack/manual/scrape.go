@@ -65,7 +65,8 @@ func scrapeBothModes(ctx context.Context) (ofCluster, ofFleet families, err erro
 		target("edge", kubeconfig),
 		target("edited", bytes.Replace(kubeconfig, []byte(token), []byte("edited"), 1)),
 		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-			Namespace: "fleet", Name: "new-kubeconfig", Labels: map[string]string{"cluster.x-k8s.io/cluster-name": "new"},
+			Namespace: "fleet", Name: "new-kubeconfig",
+			Labels: map[string]string{"cluster.x-k8s.io/cluster-name": "new"},
 		}},
 		// Some series exist only for a paused target, or for a request that is not fresh.
 		marked("fleet", "credkeeper.dev/fleet-target", "credkeeper.dev/paused", "true"),
