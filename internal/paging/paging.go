@@ -5,7 +5,6 @@ package paging
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,12 +24,6 @@ const (
 	maxPageCost = decodelimit.Max / 2
 )
 
-// longLists counts the lists of the process that are past their second page.
-var longLists atomic.Int64
-
-// Busy reports whether the process is in the middle of a long list.
-func Busy() bool { return longLists.Load() > 0 }
-
 // Each calls visit for every object of a consistent list, and returns the list's
 // resourceVersion. T is a pointer to the list's item type. list must send through LimitPages.
 func Each[T, L runtime.Object](
@@ -44,11 +37,7 @@ func Each[T, L runtime.Object](
 	options.Limit, options.Continue = firstPageItems, ""
 	// growth is the most by which the number of items may multiply from one page to the next.
 	growth := int64(maxPageItems)
-	for pages := 1; ; pages++ {
-		if pages == 3 {
-			longLists.Add(1)
-			defer longLists.Add(-1)
-		}
+	for {
 		limit, pageCtx := &byteLimit{left: maxPageBytes}, ctx
 		canShrink := options.Limit > 1
 		if canShrink {

@@ -12,13 +12,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/credkeeper/credkeeper/internal/loop"
-	"github.com/credkeeper/credkeeper/internal/paging"
 )
 
 const (
 	// busyFrom is how many waiting keys are a backlog.
 	busyFrom = 100
-	// busyHeadroom is how much garbage may gather during a backlog or a long list, up to maxPercent of the live heap.
+	// busyHeadroom is how much garbage may gather during a backlog, up to maxPercent of the live heap.
 	// The runtime collects sooner by itself if GOMEMLIMIT leaves no room for that.
 	busyHeadroom = 12 << 20
 	maxPercent   = 200
@@ -59,7 +58,7 @@ func (g Governor) Run(ctx context.Context) {
 
 // headroom is how much garbage the work at hand may leave, in bytes.
 func (g Governor) headroom() (bytes uint64) {
-	if loop.Backlog() >= busyFrom || paging.Busy() {
+	if loop.Backlog() >= busyFrom {
 		bytes = busyHeadroom
 	}
 	if g.StartingTargets != nil {
