@@ -70,7 +70,7 @@ func New(config *rest.Config, trusted bool, userAgent func(client string) string
 func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
 	tracked := forTransport(config)
 	if config.Transport == nil {
-		tracked.Dial = c.announced(c.tracked(config.Dial))
+		tracked.Dial = batching(c.announced(c.tracked(config.Dial)))
 	}
 	var roundTripper http.RoundTripper
 	var err error
