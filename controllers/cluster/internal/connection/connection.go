@@ -70,7 +70,11 @@ func New(config *rest.Config, trusted bool, userAgent func(client string) string
 func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
 	tracked := forTransport(config)
 	if config.Transport == nil {
-		tracked.Dial = batching(c.announced(c.tracked(config.Dial)))
+		tracked.Dial = c.announced(c.tracked(config.Dial))
+		// Most of what a fleet writes to its targets is pings, for which batching only wakes another thread.
+		if c.reads == nil {
+			tracked.Dial = batching(tracked.Dial)
+		}
 	}
 	var roundTripper http.RoundTripper
 	var err error
