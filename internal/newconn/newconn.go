@@ -19,6 +19,7 @@ type Identity struct {
 type key struct{}
 
 // With returns a context under which each request gets a connection of its own, which is closed afterwards.
+// Such a connection is not pinged, so each request needs a deadline.
 func With(ctx context.Context, as Identity) context.Context { return context.WithValue(ctx, key{}, as) }
 
 // From reports whether a request's context asks for a new connection, and with which identity.

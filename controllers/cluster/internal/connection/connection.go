@@ -81,7 +81,7 @@ func (c *Connection) newTransport(config *rest.Config) (*transport, error) {
 	if c.reads == nil {
 		roundTripper, err = rest.TransportFor(tracked)
 	} else {
-		roundTripper, err = untrustedTransport(tracked, c.reads)
+		roundTripper, err = untrustedTransport(tracked, c.reads, pingAfter)
 	}
 	if err != nil {
 		return nil, err

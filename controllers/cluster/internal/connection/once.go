@@ -32,7 +32,9 @@ func (c *Connection) sendOnce(request *http.Request, as newconn.Identity) (*http
 	if reads == nil {
 		reads = rate.NewLimiter(readRate, readBurst)
 	}
-	transport, err := untrustedTransport(config, reads)
+	// The request's deadline takes the place of pings. net/http does not stop the timer for the next ping
+	// when a connection closes, and that timer keeps the connection's buffers in memory.
+	transport, err := untrustedTransport(config, reads, 0)
 	if err != nil {
 		return nil, err
 	}

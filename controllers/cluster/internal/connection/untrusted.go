@@ -35,7 +35,8 @@ const (
 var errTooLarge = fmt.Errorf("the server sent a reply or a watch event of more than %d MiB", maxReply>>20)
 
 // untrustedTransport takes the place of client-go's, whose limits and pings can only be set for the whole process.
-func untrustedTransport(config *rest.Config, reads *rate.Limiter) (http.RoundTripper, error) {
+// It pings a connection that has been quiet for quietFor, and never if that is zero.
+func untrustedTransport(config *rest.Config, reads *rate.Limiter, quietFor time.Duration) (http.RoundTripper, error) {
 	if config.Transport != nil {
 		return rest.HTTPWrappersForConfig(config, boundedReplies{config.Transport, reads})
 	}
@@ -53,7 +54,7 @@ func untrustedTransport(config *rest.Config, reads *rate.Limiter) (http.RoundTri
 		MaxResponseHeaderBytes: maxHeaders,
 		ForceAttemptHTTP2:      true,
 		HTTP2: &http.HTTP2Config{
-			SendPingTimeout: pingAfter, PingTimeout: pingTimeout,
+			SendPingTimeout: quietFor, PingTimeout: pingTimeout,
 			MaxReceiveBufferPerStream: maxUnread, MaxReadFrameSize: 16 << 10, MaxDecoderHeaderTableSize: 1024,
 		},
 	}
