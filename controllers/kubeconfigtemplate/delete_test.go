@@ -84,7 +84,7 @@ func TestWhatDeletesARequestAndWhatKeepsIt(t *testing.T) {
 				f.expectRequests(c.stay...)
 				testenv.Pass(20 * time.Minute)
 				f.expectRequests(c.stay...)
-				expect.Equal(t, "deletions", len(f.API.Requests("secrets", "delete")), len(both)-len(c.stay))
+				expect.Equal(t, "deletions", f.deleted(), len(both)-len(c.stay))
 			})
 		})
 	}

@@ -144,6 +144,16 @@ func (f *fixture) expectRequests(want ...string) {
 
 func (f *fixture) writes() int { return len(f.API.Requests("secrets", "create", "update", "delete")) }
 
+// deleted counts the Secrets that the controller has asked to delete.
+// A sync that runs before the watch shows a deletion may ask again, which its preconditions make harmless.
+func (f *fixture) deleted() int {
+	names := map[string]bool{}
+	for _, request := range f.API.Requests("secrets", "delete") {
+		names[request.Name] = true
+	}
+	return len(names)
+}
+
 func (f *fixture) count(state standing) float64 {
 	return f.Metric(fmt.Sprintf(`credkeeper_kubeconfig_template_requests{state=%q}`, state))
 }

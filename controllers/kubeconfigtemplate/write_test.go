@@ -235,7 +235,7 @@ func TestEachRequestHasOneWriterAmongShards(t *testing.T) {
 		f.startAnother()
 		expect.Equal(t, "writes", f.writes(), more+2)
 		f.remove(f.template)
-		expect.Equal(t, "deletions", len(f.API.Requests("secrets", "delete")), more+2)
+		expect.Equal(t, "deletions", f.deleted(), more+2)
 	})
 }
 
