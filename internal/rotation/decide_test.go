@@ -89,7 +89,7 @@ func (w *world) publish(node *modelNode) {
 }
 
 func (w *world) next() (rotation.Phase, rotation.Next) {
-	to := targetOf(w.record)
+	to := targetOf(&w.record)
 	seen := rotation.Seen{ClusterUnmet: map[string]string{}, Passed: w.record.Passed, Open: w.open, WithoutAbsent: w.withoutAbsent}
 	for _, node := range w.nodes {
 		seen.Nodes = append(seen.Nodes, &node.Node)
@@ -144,7 +144,7 @@ func (w *world) move(powerCut bool) (isOver bool) {
 
 // change does a step on some nodes, or with none in the cluster's API.
 func (w *world) change(step nodestep.Step, nodes []*modelNode, powerCut bool) {
-	to := targetOf(w.record)
+	to := targetOf(&w.record)
 	switch {
 	case len(nodes) > 0:
 	case step == nodestep.Trust:
@@ -170,7 +170,7 @@ func (w *world) change(step nodestep.Step, nodes []*modelNode, powerCut bool) {
 
 // expectSafe has the properties that must hold whenever a phase changes some nodes, or with none the cluster.
 func (w *world) expectSafe(phase rotation.Phase, changed []*modelNode) {
-	to := targetOf(w.record)
+	to := targetOf(&w.record)
 	plan := w.planOf(w.t, w.record)
 	isThisOrLater := func(name string) bool { return plan.Index(name) >= plan.Index(phase.Name()) }
 	if phase.Gate != nil && !slices.ContainsFunc(w.checked, isThisOrLater) {
@@ -202,7 +202,7 @@ func (w *world) expectSafe(phase rotation.Phase, changed []*modelNode) {
 }
 
 func (w *world) expectFinished() {
-	to := targetOf(w.record)
+	to := targetOf(&w.record)
 	for _, node := range w.nodes {
 		want := disk{clientCAs: to, serverCAs: to, kubelet: to}
 		if node.ControlPlane {

@@ -182,7 +182,7 @@ func (a *authorities) planOf(t testing.TB, record rotation.Record) rotation.Plan
 	return plan
 }
 
-func targetOf(record rotation.Record) cas {
+func targetOf(record *rotation.Record) cas {
 	if record.Undoing {
 		return oldCA
 	}

@@ -96,7 +96,7 @@ func (s *stage) step(name string, step nodestep.Step) error {
 		return errors.New("it is out of order")
 	}
 	if step != nodestep.Report {
-		begun, err := s.disks[name].begun(step, targetOf(*s.record))
+		begun, err := s.disks[name].begun(step, targetOf(s.record))
 		if err != nil {
 			return err
 		}
