@@ -179,6 +179,32 @@ func TestRunnerLeavesNothingBehind(t *testing.T) {
 	})
 }
 
+func TestWorkersStepInParallelAndControlPlanesOneAtATime(t *testing.T) {
+	for _, parallel := range []int{1, 2} {
+		onStage(t, func(t *testing.T, s *stage) {
+			s.options.Parallel = parallel
+			running, most := map[string]int{}, map[string]int{}
+			count := func(role string, change int) {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				running[role] += change
+				most[role] = max(most[role], running[role])
+			}
+			s.Intercept(func(request fakeapi.Request) (runtime.Object, error) {
+				pod, isPod := request.Object.(*corev1.Pod)
+				if isPod && pod.Spec.Containers[0].Args[2] != string(nodestep.Report) {
+					role := strings.TrimRight(pod.Spec.NodeName, "12")
+					count(role, 1)
+					defer count(role, -1)
+				}
+				return s.runPod(request)
+			})
+			expect.NoError(t, s.drive())
+			expect.Equal(t, "most nodes at once", most, map[string]int{"cp": 1, "w": parallel})
+		})
+	}
+}
+
 func TestRunnerStopsAtAFailureAndGoesOnFromThere(t *testing.T) {
 	for at, failing := range wholeRotation() {
 		onStage(t, func(t *testing.T, s *stage) {
